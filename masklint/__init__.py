@@ -1,0 +1,21 @@
+"""masklint finds padding masks that are lost or misused."""
+
+from __future__ import annotations
+
+__version__ = "0.1.0"
+__all__ = ["audit"]
+
+TYPE_CHECKING = False  # Spares `import masklint` the cost of `typing`.
+if TYPE_CHECKING:
+    from masklint.runtime import audit
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load the parts that need Keras on first use, so that the linter runs without it."""
+        from importlib import import_module
+
+        if name == "audit":
+            return import_module("masklint.runtime").audit
+        if name in ("losses", "testing"):
+            return import_module(f"masklint.{name}")
+        raise AttributeError(f"module 'masklint' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""Errors that end a command with a message instead of a traceback."""
+
+
+class UsageError(Exception):
+    """Wrong arguments, settings or input files. The command exits with 2."""
