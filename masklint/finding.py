@@ -50,3 +50,5 @@ class Finding(NamedTuple):
     notes: tuple[Note, ...] = ()
     fix: Fix | None = None
     layer: str = ""  # Audit only: the layer's path, such as "encoder/pool", or "loss".
+    scope: str = ""  # Linter only: the enclosing class and function, such as "Tagger.call".
+    excerpt: str = ""  # Linter only: the text of the span.

@@ -1,0 +1,1 @@
+"""Settings, file discovery, and turning files and notebooks into Python text."""

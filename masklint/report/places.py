@@ -1,0 +1,54 @@
+"""How the formats name files and lines."""
+
+from __future__ import annotations
+
+import os
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from masklint.errors import SourceError
+from masklint.finding import Finding, Span
+from masklint.sources.files import ancestors, relative
+
+if TYPE_CHECKING:
+    from masklint.sources.document import Document
+
+
+class Places:
+    """Names paths from the working folder, or from the repository's root as CI services want."""
+
+    def __init__(self, from_repository: bool = False) -> None:
+        self._start = os.getcwd()
+        if from_repository:
+            roots = (up for up in ancestors(self._start) if os.path.exists(f"{up}/.git"))
+            self._start = next(roots, self._start)
+        self.name = lru_cache(None)(self._name)
+        self.document = lru_cache(8)(self._document)
+
+    def _name(self, path: str) -> str:
+        return relative(os.path.abspath(path), self._start)
+
+    def _document(self, path: str) -> Document | None:
+        from masklint.sources.document import Document
+
+        try:
+            return Document(path)
+        except SourceError:
+            return None
+
+    def in_file(self, path: str, span: Span) -> Span:
+        """A place in a notebook's cell becomes the line of JSON that holds it."""
+        if span.cell is None:
+            return span
+        document = self.document(path)
+        line = document.file_line(span.cell, span.line) if document else 1
+        return Span(line, 1, line, 1)
+
+
+def full_message(finding: Finding) -> str:
+    """The message with everything that a format has no field for."""
+    span = finding.span
+    where = f"cell {span.cell}, line {span.line}" if span.cell else finding.layer
+    first = f"{where}: {finding.message}" if where else finding.message
+    advice = finding.advice and f"Fix: {finding.advice}"
+    return "\n".join(part for part in (first, finding.effect, advice) if part)

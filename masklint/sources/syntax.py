@@ -1,0 +1,61 @@
+"""Parses Python text with `ast`, also where it is newer than the running interpreter."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+
+from masklint.errors import SourceError
+
+MAX_DEPTH = 1000
+TOO_DEEP = f"not checked: the code nests deeper than the limit of {MAX_DEPTH} levels"
+
+
+def parse_as_is(code: str) -> ast.Module:
+    """Parse with the running Python's grammar. Raises SyntaxError."""
+    if "\0" in code:
+        line = code.count("\n", 0, code.index("\0")) + 1
+        raise SourceError("cannot parse this file: it holds null bytes, as binary files do", line)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Invalid escapes and the like are not our concern.
+            return ast.parse(code)
+    except (RecursionError, MemoryError):
+        raise SourceError("not checked: the code nests too deeply for Python's parser") from None
+    except UnicodeEncodeError as error:
+        raise SourceError(f"cannot parse this file: {error.reason}") from None
+
+
+def parse(text: str) -> tuple[str, ast.Module]:
+    """Text that this Python can parse, with every position kept, and its tree."""
+    try:
+        return text, parse_as_is(text)
+    except SyntaxError as error:
+        failure = error
+    if "too many" not in failure.msg:  # Nested brackets or indents, which no Python accepts.
+        from masklint.sources.newer_syntax import without_newer_syntax
+
+        code = without_newer_syntax(text)
+        if code is not None:
+            try:
+                return code, parse_as_is(code)
+            except SyntaxError as error:
+                failure = error
+    conflict = re.search(r"^<{7} ", text, re.MULTILINE)
+    if conflict:
+        line = text.count("\n", 0, conflict.start()) + 1
+        raise SourceError("syntax error: this is an unresolved merge conflict", line)
+    hint = " (this looks like Python 2)" if "Missing parentheses in call" in failure.msg else ""
+    line = min(max(failure.lineno or 1, 1), text.count("\n") + 1)
+    raise SourceError(f"syntax error: {failure.msg}{hint}", line, max(failure.offset or 1, 1))
+
+
+def check_depth(nodes: list[ast.AST]) -> None:
+    """Refuse code that would overflow the stack of LibCST's native parser."""
+    level = nodes
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
+            return
+    raise SourceError(TOO_DEEP, next((n.lineno for n in level if hasattr(n, "lineno")), 1))
