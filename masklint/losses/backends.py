@@ -1,0 +1,140 @@
+"""The few steps that `keras.ops` cannot express, or only by copying a whole matrix.
+
+A function that says "consumes" may overwrite its first argument, so the caller must own it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+from keras import ops
+
+Tensor: TypeAlias = Any
+Kernel: TypeAlias = Callable[..., Any]
+
+BACKEND: str = keras.backend.backend()
+
+if BACKEND == "tensorflow":
+    import tensorflow as tf
+elif BACKEND == "jax":
+    import jax
+elif BACKEND == "torch":
+    import torch
+
+
+def under_xla() -> bool:
+    """Whether operations fuse and shapes are fixed, rather than each running on its own."""
+    if BACKEND == "tensorflow":
+        return tf.__internal__.get_enclosing_xla_context() is not None
+    return BACKEND == "jax"
+
+
+def staged(kernel: Kernel) -> Kernel:
+    """Trace `kernel` for eager callers: its loops compile once, and unused gradients are pruned."""
+    if BACKEND == "jax":
+        return jax.jit(kernel)  # type: ignore[no-any-return]
+    return kernel
+
+
+def with_gradient(forward: Kernel) -> Kernel:
+    """Give `forward(*tensors) -> (result, backward)` the gradient `backward(upstream)`."""
+
+    def kernel(*tensors: Tensor) -> tuple[Tensor, Kernel]:
+        result, backward = forward(*tensors)
+        # Torch passes the inputs first and `upstream` by name; the others pass only `upstream`.
+        return result, lambda *args, upstream=None: backward(
+            args[0] if upstream is None else upstream
+        )
+
+    return ops.custom_gradient(kernel)  # type: ignore[no-any-return]
+
+
+def wants_gradient(*tensors: Tensor) -> bool:
+    """False if no backward pass can follow. Tracing backends drop unused work by themselves."""
+    if BACKEND == "torch":
+        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return True
+
+
+def replica_count() -> int:
+    """How many `tf.distribute` replicas run the calling code side by side."""
+    context = tf.distribute.get_replica_context() if BACKEND == "tensorflow" else None
+    return 1 if context is None else int(context.num_replicas_in_sync)
+
+
+def sum_over_replicas(value: Tensor) -> Tensor:
+    if replica_count() == 1:
+        return value
+    return tf.distribute.get_replica_context().all_reduce("SUM", ops.stop_gradient(value))
+
+
+def pick(matrix: Tensor, columns: Tensor) -> Tensor:
+    """`matrix[i, columns[i]]` for every row."""
+    if BACKEND == "tensorflow":
+        return tf.gather_nd(matrix, _cells(columns))
+    if BACKEND == "torch":
+        return matrix.gather(1, columns[:, None].long())[:, 0]
+    return ops.take_along_axis(matrix, columns[:, None], axis=1)[:, 0]
+
+
+def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
+    """`matrix[rows]`, for rows known to be in range."""
+    if BACKEND == "tensorflow":
+        return tf.gather(matrix, rows)
+    if BACKEND == "torch":
+        return matrix.index_select(0, rows)
+    return matrix.at[rows].get(mode="clip")
+
+
+def blank_like(matrix: Tensor) -> Tensor:
+    """Zeros for `put_rows` to fill."""
+    if BACKEND == "tensorflow" and not under_xla():
+        # A fresh buffer on every run. Plain zeros may become a constant that all runs share.
+        zeros = tf.raw_ops.Empty(shape=tf.shape(matrix), dtype=matrix.dtype, init=True)
+        return tf.ensure_shape(zeros, matrix.shape)
+    return ops.zeros_like(matrix)
+
+
+def put_rows(matrix: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Consumes `matrix`, which comes from `blank_like`, and sets `matrix[rows] = values`."""
+    if BACKEND == "tensorflow" and not under_xla():
+        return tf.raw_ops.InplaceUpdate(x=matrix, i=rows, v=values)
+    if BACKEND == "torch":
+        return matrix.index_copy_(0, rows.long(), values)
+    return ops.scatter_update(matrix, rows[:, None], values)
+
+
+def put_cells(matrix: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+    """Consumes `matrix` and sets `matrix[i, columns[i]] = values[i]`."""
+    if BACKEND == "torch":
+        return matrix.scatter_(1, columns[:, None].long(), values[:, None])
+    return ops.scatter_update(matrix, _cells(columns), values)
+
+
+def scale_rows(matrix: Tensor, scales: Tensor) -> Tensor:
+    """Consumes `matrix` and scales its rows. A scale of 0 clears the row, even of NaN."""
+    if BACKEND == "tensorflow":
+        return tf.math.multiply_no_nan(matrix, scales[:, None])
+    if BACKEND == "torch":
+        return matrix.mul_(scales[:, None]).index_fill_(0, (scales == 0).nonzero()[:, 0], 0)
+    return ops.where(scales[:, None] == 0, 0.0, matrix * scales[:, None])
+
+
+def add_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Consumes `total` and adds `left @ right` to it."""
+    if BACKEND == "torch":
+        return total.addmm_(left, right)
+    return total + ops.matmul(left, right)
+
+
+def affine(inputs: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """`inputs @ kernel + bias` in one pass over the result."""
+    if BACKEND == "torch":
+        return torch.addmm(bias, inputs, kernel)
+    return ops.add(ops.matmul(inputs, kernel), bias)
+
+
+def _cells(columns: Tensor) -> Tensor:
+    return ops.stack([ops.arange(ops.shape(columns)[0], dtype="int32"), columns], axis=1)

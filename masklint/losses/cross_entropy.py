@@ -1,0 +1,155 @@
+"""Masked cross-entropy on ready-made logits.
+
+The fastest plan depends on how operations run. XLA fuses elementwise work, so there the whole
+gradient is one pass over the logits. Elsewhere each operation is a pass of its own, so the work
+goes through the backend's softmax kernel and its result is reused.
+"""
+
+from keras import ops
+
+from masklint.losses import backends
+from masklint.losses.backends import Kernel, Tensor
+from masklint.losses.chunks import State, fold_real_rows, is_at_most, real_ranks
+from masklint.losses.masks import divide_by_count, real_count, wide_dtype
+from masklint.losses.targets import Targets, as_rows, flat_targets, scores
+
+# Logits in one chunk: few enough to stay in cache between the passes over them.
+_CHUNK_LOGITS = 2**20
+# Up to these sizes, finding the real rows costs more than the padded ones do.
+_FEW_LOGITS = 2**18
+_FEW_CLASSES = 128
+# Above this share of real rows, copying them out and back costs more than it saves.
+_MOSTLY_REAL = 0.7
+# A smaller probability may have underflowed in float32.
+_TINY = 1e-30
+
+
+def masked_cross_entropy(
+    labels: Tensor,
+    logits: Tensor,
+    mask: Tensor,
+    *,
+    sample_weight: Tensor | None = None,
+    count: float | Tensor | None = None,
+) -> Tensor:
+    """Softmax cross-entropy averaged over real positions; 0 if there are none.
+
+    A real label outside the vocabulary makes the loss and the gradient NaN.
+
+    Args:
+        labels: Class indices, `(batch, time)` or any other leading shape.
+        logits: Unnormalised scores, `(batch, time, vocabulary)`.
+        mask: True or non-zero for real positions, `(batch, time)`.
+        sample_weight: A factor on each position's cost, `(batch, time)`.
+        count: The number of real positions to divide by instead, for gradient accumulation.
+    """
+    logits = scores("logits", logits)
+    targets = flat_targets(labels, mask, sample_weight, "logits", logits, ops.shape(logits)[-1])
+    total = total_cross_entropy(as_rows(logits), targets)
+    return divide_by_count(total, real_count(targets.mask) if count is None else count)
+
+
+@backends.staged
+def total_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
+    """The weighted sum of the real rows' costs."""
+    plan = _fused_costs if backends.under_xla() else _softmax_costs
+    costs = backends.with_gradient(plan)(logits, targets.labels, targets.mask)
+    return ops.sum(costs * targets.weights)
+
+
+def softmax_and_costs(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The probabilities, and minus the logarithm of each label's."""
+    probabilities = ops.softmax(logits)
+    chosen = backends.pick(probabilities, labels)
+    underflowed = chosen < _TINY
+
+    def by_way_of_the_likeliest_class() -> Tensor:
+        gaps = ops.max(logits, axis=1) - backends.pick(logits, labels)
+        return gaps - ops.log(ops.max(probabilities, axis=1))
+
+    # That takes two more passes, which ordinary logits never need.
+    costs = ops.cond(
+        ops.any(underflowed),
+        lambda: ops.where(underflowed, by_way_of_the_likeliest_class(), -ops.log(chosen)),
+        lambda: -ops.log(chosen),
+    )
+    return probabilities, costs
+
+
+def minus_one_hot(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """Consumes the probabilities, and gives the gradient of each row's cost."""
+    return backends.put_cells(probabilities, labels, backends.pick(probabilities, labels) - 1)
+
+
+def _fused_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
+    dtype = wide_dtype(logits)
+
+    def peaks_and_sums(rows: Tensor) -> State:
+        # Kept apart: their logarithmic sum would lose the small part when logits are large.
+        rows = ops.cast(rows, dtype)
+        peaks = ops.max(rows, axis=1)
+        return peaks, ops.sum(ops.exp(rows - peaks[:, None]), axis=1)
+
+    def step(rows: Tensor, _: Tensor, state: State) -> State:
+        found = peaks_and_sums(backends.take_rows(logits, rows))
+        return tuple(
+            backends.put_rows(old, rows, new) for old, new in zip(state, found, strict=True)
+        )
+
+    if _is_small(logits) or logits.shape[1] is None:
+        peaks, sums = peaks_and_sums(logits)
+    else:
+        blank = ops.zeros_like(mask, dtype)
+        limit = max(_CHUNK_LOGITS // logits.shape[1], 16)
+        peaks, sums = fold_real_rows(mask, limit, step, (blank, blank))
+
+    def backward(upstream: Tensor) -> State:
+        scaled = ops.exp(ops.cast(logits, dtype) - peaks[:, None]) * (upstream / sums)[:, None]
+        is_label = labels[:, None] == ops.arange(ops.shape(logits)[1], dtype="int32")
+        gradient = ops.where(is_label, scaled - upstream[:, None], scaled)
+        return ops.cast(ops.where(mask[:, None], gradient, 0.0), logits.dtype), None, None
+
+    gaps = peaks - ops.cast(backends.pick(logits, labels), dtype)
+    return ops.where(mask, gaps + ops.log(sums), 0.0), backward
+
+
+def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
+    dtype = wide_dtype(logits)
+    everything = ops.arange(ops.shape(mask)[0], dtype="int32")
+    small = _is_small(logits)
+    whole = small or ops.mean(ops.cast(mask, "float32")) > _MOSTLY_REAL
+
+    def regroup(tensor: Tensor, index: Tensor) -> Tensor:
+        if small:
+            return tensor
+        return ops.cond(whole, lambda: tensor, lambda: backends.take_rows(tensor, index))
+
+    rows = origins = everything
+    if not small:
+        # One padded row comes along. It ends up as zeros, which every padded row then copies.
+        first_padded = ops.nonzero(~mask)[0][:1]
+        rows = ops.concatenate([ops.nonzero(mask)[0], first_padded])
+        origins = ops.where(mask, real_ranks(mask), ops.shape(rows)[0] - 1)
+    labels = regroup(labels, rows)
+
+    def forward() -> tuple[Tensor, Tensor]:
+        return softmax_and_costs(ops.cast(regroup(logits, rows), dtype), labels)
+
+    *unspent, costs = forward()
+
+    def backward(upstream: Tensor) -> State:
+        # The first backward pass overwrites the probabilities, so a second one starts afresh.
+        probabilities = unspent.pop() if unspent else forward()[0]
+        gradient = backends.scale_rows(
+            minus_one_hot(probabilities, labels), regroup(upstream, rows)
+        )
+        return regroup(ops.cast(gradient, logits.dtype), origins), None, None
+
+    return ops.where(mask, regroup(costs, origins), 0.0), backward
+
+
+def _is_small(logits: Tensor) -> bool:
+    length, vocabulary = logits.shape
+    return is_at_most(vocabulary, _FEW_CLASSES) or (
+        isinstance(vocabulary, int) and is_at_most(length, _FEW_LOGITS // vocabulary)
+    )

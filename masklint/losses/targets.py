@@ -1,0 +1,69 @@
+"""Checks labels, mask and weights against the predictions, and flattens them to one row each."""
+
+from typing import NamedTuple
+
+import keras
+from keras import ops
+
+from masklint.losses.backends import Tensor
+from masklint.losses.masks import as_tensor, dtype_of, matching, wide_dtype
+
+
+class Targets(NamedTuple):
+    labels: Tensor
+    """Always inside the vocabulary, so that they are safe to index with."""
+    mask: Tensor
+    weights: Tensor
+    """0 for padding, and NaN where a real label was outside the vocabulary."""
+
+
+def flat_targets(
+    labels: Tensor,
+    mask: Tensor,
+    sample_weight: Tensor | None,
+    name: str,
+    predictions: Tensor,
+    vocabulary: int | Tensor,
+) -> Targets:
+    rank = len(predictions.shape) - 1
+
+    def flat(tensor_name: str, tensor: Tensor) -> Tensor:
+        if len(tensor.shape) == rank + 1 and tensor.shape[-1] == 1:
+            tensor = ops.squeeze(tensor, -1)
+        return ops.reshape(matching(tensor_name, tensor, name, predictions, rank), (-1,))
+
+    labels, mask = flat("labels", as_tensor(labels)), flat("mask", ops.cast(mask, "bool"))
+    dtype = wide_dtype(predictions)
+    weights = ops.cast(mask, dtype)
+    if sample_weight is not None:
+        given = flat("sample_weight", ops.cast(sample_weight, dtype))
+        weights = ops.where(mask, given, weights)
+    classes, known = class_indices(labels, vocabulary)
+    return Targets(classes, mask, ops.where(mask & ~known, float("nan"), weights))
+
+
+def class_indices(labels: Tensor, vocabulary: int | Tensor) -> tuple[Tensor, Tensor]:
+    """The labels as indices that are in range, and whether each was a valid class to begin with."""
+    indices = ops.cast(labels, "int32")
+    known = (indices >= 0) & (indices < vocabulary)
+    if dtype_of(labels) != "int32":
+        # Fractions, NaN and integers too large for 32 bits do not survive the cast.
+        known = known & (ops.cast(indices, labels.dtype) == labels)
+    return indices * ops.cast(known, "int32"), known
+
+
+def scores(name: str, tensor: Tensor) -> Tensor:
+    """`tensor`, checked to be floating point and to have a last axis to score along."""
+    tensor = as_tensor(tensor)
+    if not keras.backend.is_float_dtype(dtype_of(tensor)):
+        raise ValueError(
+            f"`{name}` must be floating point, but it is {dtype_of(tensor)}. "
+            "Note that the labels come first."
+        )
+    if len(tensor.shape) == 0 or tensor.shape[-1] == 0:
+        raise ValueError(f"`{name}` needs a non-empty last axis; its shape is {tensor.shape}.")
+    return tensor
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    return ops.reshape(tensor, (-1, ops.shape(tensor)[-1]))
