@@ -1,0 +1,92 @@
+"""Decide whether a crash is the fault of a mask, by finding a control run that passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from masklint.finding import Finding
+from masklint.runtime.blame import Blame
+from masklint.runtime.experiment import Run
+from masklint.runtime.explain import Explainer
+from masklint.runtime.interventions import carry_masks, strip_masks
+from masklint.runtime.loss_blame import in_loss
+from masklint.runtime.subject import RunFailed, Subject
+from masklint.runtime.trace import Call
+
+Attempt = Callable[[Run], object]
+
+
+def explain_crash(run: Run, attempt: Attempt, failure: RunFailed, training: bool) -> Finding | None:
+    """None if `attempt` fails whatever is done about masks and padding."""
+    subject, framework = run.subject, run.subject.framework
+    explainer = Explainer(framework)
+    victim = f"{explainer.name(failure.call) if failure.call else 'the loss'} raises"
+
+    def passes(control: Run) -> bool:
+        try:
+            attempt(control)
+        except RunFailed:
+            return False
+        return True
+
+    def at_the_crash(message: str, advice: str) -> Finding:
+        if failure.call:
+            return explainer.at(failure.call, "MSK409", message, advice)
+        return in_loss(subject, training, "MSK409", message, advice)
+
+    calls = list(_as_far_as_it_ran(run, training))
+    misshapen = [seen for call in calls for seen in call.outputs if not seen.mask_fits]
+    if misshapen and passes(run.plus(strip_masks(framework, only_misshapen=True))):
+        seen = misshapen[0]
+        return explainer.finding(Blame("wrong shape", seen.call, seen=seen), victim)
+    if passes(run.plus(strip_masks(framework, only_misshapen=False))):
+        return at_the_crash(
+            f"{victim} when it gets a mask, and runs without one",
+            "a mask is a boolean tensor of shape (rows, steps): test it with `mask is not None`, "
+            "cast it before arithmetic, and add axes with `mask[..., None]`",
+        )
+    droppers = [call for call in calls if _drops_mask(call)]
+    if droppers and passes(run.plus(carry_masks(framework))):
+        return explainer.finding(Blame("dropped", droppers[-1]), victim)
+    if passes(Run(subject, run.batch.take([0] * len(run.batch)).unpadded())) and not passes(
+        Run(subject, run.batch.take([0] * len(run.batch)))
+    ):
+        return at_the_crash(
+            f"{victim} on a padded row, and runs on the same row unpadded",
+            "replace the padding value before it is used as an index or a class, "
+            "as in `ops.where(mask, labels, 0)`, or give the loss `ignore_class`",
+        )
+    return None
+
+
+def explain_traced_crash(subject: Subject, failure: RunFailed, training: bool) -> Finding:
+    """The eager run has passed, so it is the control."""
+    explainer = Explainer(subject.framework)
+    name = explainer.name(failure.call) if failure.call else "the loss"
+    message = f"{name} runs eagerly but raises in the graph that `fit` and `evaluate` run"
+    advice = (
+        "a traced mask has no values yet: use `keras.ops` in place of NumPy, `if`, `int()` "
+        "and boolean indexing"
+    )
+    if failure.call:
+        return explainer.at(failure.call, "MSK409", message, advice)
+    return in_loss(subject, training, "MSK409", message, advice)
+
+
+def _as_far_as_it_ran(run: Run, training: bool) -> Iterator[Call]:
+    """The calls that finished, in the order they did."""
+    try:
+        root: Call | None = run.trace(training).root
+    except RunFailed as failure:
+        root = failure.root
+    if root:
+        yield from dict.fromkeys(seen.call for seen in root.tensors() if seen.kind == "output")
+
+
+def _drops_mask(call: Call) -> bool:
+    masks = [seen.mask for seen in call.inputs if seen.mask is not None]
+    return any(
+        seen.mask is None and mask.shape == seen.shape[: mask.ndim]
+        for seen in call.outputs
+        for mask in masks
+    )
