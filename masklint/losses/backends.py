@@ -3,7 +3,7 @@
 A function that says "consumes" may overwrite its first argument, so the caller must own it.
 """
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -70,6 +70,11 @@ def sum_over_replicas(value: Tensor) -> Tensor:
     return tf.distribute.get_replica_context().all_reduce("SUM", ops.stop_gradient(value))
 
 
+def outside_gradient(tensor: Tensor) -> Tensor:
+    """The object that stands for `tensor` once `jax.value_and_grad` has returned it."""
+    return getattr(tensor, "primal", tensor) if BACKEND == "jax" else tensor
+
+
 def pick(matrix: Tensor, columns: Tensor) -> Tensor:
     """`matrix[i, columns[i]]` for every row."""
     if BACKEND == "tensorflow":
@@ -84,7 +89,7 @@ def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
     if BACKEND == "tensorflow":
         return tf.gather(matrix, rows)
     if BACKEND == "torch":
-        return matrix.index_select(0, rows)
+        return torch.index_select(matrix, 0, rows, out=_torch_buffer(matrix, len(rows)))
     return matrix.at[rows].get(mode="clip")
 
 
@@ -138,3 +143,16 @@ def affine(inputs: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
 
 def _cells(columns: Tensor) -> Tensor:
     return ops.stack([ops.arange(ops.shape(columns)[0], dtype="int32"), columns], axis=1)
+
+
+def _torch_buffer(matrix: Tensor, length: int) -> Tensor | None:
+    """Room for `length` rows of `matrix`, or `None` to leave the allocation to torch.
+
+    Torch maps each large CPU tensor anew in 4 KiB pages, and faulting those in takes several
+    times as long as the copy that fills them. NumPy asks the system for huge pages.
+    """
+    shape = (length, *matrix.shape[1:])
+    size = math.prod(shape) * matrix.element_size()
+    if not matrix.is_cpu or size < 2**24:
+        return None
+    return torch.from_numpy(np.empty(size, np.uint8)).view(matrix.dtype).view(shape)

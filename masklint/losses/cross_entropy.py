@@ -10,16 +10,18 @@ from keras import ops
 from masklint.losses import backends
 from masklint.losses.backends import Kernel, Tensor
 from masklint.losses.chunks import State, fold_real_rows, is_at_most, real_ranks
-from masklint.losses.masks import divide_by_count, real_count, wide_dtype
+from masklint.losses.masks import wide_dtype
 from masklint.losses.targets import Targets, as_rows, flat_targets, scores
 
 # Logits in one chunk: few enough to stay in cache between the passes over them.
-_CHUNK_LOGITS = 2**20
+_CHUNK_LOGITS = 2**21
 # Up to these sizes, finding the real rows costs more than the padded ones do.
 _FEW_LOGITS = 2**18
 _FEW_CLASSES = 128
 # Above this share of real rows, copying them out and back costs more than it saves.
-_MOSTLY_REAL = 0.7
+_MOSTLY_REAL = 0.55
+# Up to this size, each operation's fixed cost outweighs its arithmetic, so the fewest win.
+_HANDFUL = 2**18 if backends.BACKEND == "torch" else 2**14
 # A smaller probability may have underflowed in float32.
 _TINY = 1e-30
 
@@ -44,14 +46,18 @@ def masked_cross_entropy(
         count: The number of real positions to divide by instead, for gradient accumulation.
     """
     logits = scores("logits", logits)
-    targets = flat_targets(labels, mask, sample_weight, "logits", logits, ops.shape(logits)[-1])
-    total = total_cross_entropy(as_rows(logits), targets)
-    return divide_by_count(total, real_count(targets.mask) if count is None else count)
+    vocabulary = ops.shape(logits)[-1]
+    targets = flat_targets(labels, mask, sample_weight, count, "logits", logits, vocabulary)
+    return weighted_cross_entropy(as_rows(logits), targets)
 
 
 @backends.staged
-def total_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
+def weighted_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
     """The weighted sum of the real rows' costs."""
+    if not backends.under_xla() and _has_at_most(logits, _HANDFUL):
+        real = ops.where(targets.mask[:, None], ops.cast(logits, targets.weights.dtype), 0.0)
+        costs = ops.sparse_categorical_crossentropy(targets.labels, real, from_logits=True)
+        return ops.sum(costs * targets.weights)
     plan = _fused_costs if backends.under_xla() else _softmax_costs
     costs = backends.with_gradient(plan)(logits, targets.labels, targets.mask)
     return ops.sum(costs * targets.weights)
@@ -101,7 +107,11 @@ def _fused_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, 
     else:
         blank = ops.zeros_like(mask, dtype)
         limit = max(_CHUNK_LOGITS // logits.shape[1], 16)
-        peaks, sums = fold_real_rows(mask, limit, step, (blank, blank))
+        peaks, sums = ops.cond(
+            _is_mostly_real(mask),
+            lambda: peaks_and_sums(logits),
+            lambda: fold_real_rows(mask, limit, step, (blank, blank)),
+        )
 
     def backward(upstream: Tensor) -> State:
         scaled = ops.exp(ops.cast(logits, dtype) - peaks[:, None]) * (upstream / sums)[:, None]
@@ -115,21 +125,18 @@ def _fused_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, 
 
 def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
     dtype = wide_dtype(logits)
-    everything = ops.arange(ops.shape(mask)[0], dtype="int32")
-    small = _is_small(logits)
-    whole = small or ops.mean(ops.cast(mask, "float32")) > _MOSTLY_REAL
+    rows = origins = whole = None
+    if not _is_small(logits):
+        whole = _is_mostly_real(mask)
+        # One padded row comes along. It ends up as zeros, which every padded row then copies.
+        rows = ops.concatenate([ops.nonzero(mask)[0], ops.nonzero(~mask)[0][:1]])
+        origins = ops.where(mask, real_ranks(mask), ops.shape(rows)[0] - 1)
 
-    def regroup(tensor: Tensor, index: Tensor) -> Tensor:
-        if small:
+    def regroup(tensor: Tensor, index: Tensor | None) -> Tensor:
+        if index is None:
             return tensor
         return ops.cond(whole, lambda: tensor, lambda: backends.take_rows(tensor, index))
 
-    rows = origins = everything
-    if not small:
-        # One padded row comes along. It ends up as zeros, which every padded row then copies.
-        first_padded = ops.nonzero(~mask)[0][:1]
-        rows = ops.concatenate([ops.nonzero(mask)[0], first_padded])
-        origins = ops.where(mask, real_ranks(mask), ops.shape(rows)[0] - 1)
     labels = regroup(labels, rows)
 
     def forward() -> tuple[Tensor, Tensor]:
@@ -148,8 +155,14 @@ def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor
     return ops.where(mask, regroup(costs, origins), 0.0), backward
 
 
+def _is_mostly_real(mask: Tensor) -> Tensor:
+    return ops.mean(ops.cast(mask, "float32")) > _MOSTLY_REAL
+
+
 def _is_small(logits: Tensor) -> bool:
+    return is_at_most(logits.shape[1], _FEW_CLASSES) or _has_at_most(logits, _FEW_LOGITS)
+
+
+def _has_at_most(logits: Tensor, limit: int) -> bool:
     length, vocabulary = logits.shape
-    return is_at_most(vocabulary, _FEW_CLASSES) or (
-        isinstance(vocabulary, int) and is_at_most(length, _FEW_LOGITS // vocabulary)
-    )
+    return isinstance(vocabulary, int) and is_at_most(length, limit // vocabulary)

@@ -11,8 +11,8 @@ from keras import ops
 from masklint.losses import backends
 from masklint.losses.backends import Kernel, Tensor
 from masklint.losses.chunks import State, fold_real_rows, is_at_most
-from masklint.losses.cross_entropy import minus_one_hot, softmax_and_costs, total_cross_entropy
-from masklint.losses.masks import divide_by_count, real_count, wide_dtype
+from masklint.losses.cross_entropy import minus_one_hot, softmax_and_costs, weighted_cross_entropy
+from masklint.losses.masks import wide_dtype
 from masklint.losses.targets import Targets, as_rows, flat_targets, scores
 
 # Every chunk reads the kernel and adds to its gradient, so it needs enough rows to be worth
@@ -20,6 +20,7 @@ from masklint.losses.targets import Targets, as_rows, flat_targets, scores
 _CHUNK_LOGITS = 2**22
 _CHUNK_ROWS = (256, 2048)
 # Up to these sizes the loop costs more than it saves.
+_FEW_CLASSES = 128
 _FEW_ROWS = 64
 _FEW_LOGITS = 2**16
 
@@ -46,9 +47,8 @@ def masked_linear_cross_entropy(
         count: The number of real positions to divide by instead, for gradient accumulation.
     """
     hidden, kernel, bias = checked_projection(hidden, kernel, bias)
-    targets = flat_targets(labels, mask, sample_weight, "hidden", hidden, kernel.shape[1])
-    total = _total(as_rows(hidden), kernel, bias, targets)
-    return divide_by_count(total, real_count(targets.mask) if count is None else count)
+    targets = flat_targets(labels, mask, sample_weight, count, "hidden", hidden, kernel.shape[1])
+    return _weighted_loss(as_rows(hidden), kernel, bias, targets)
 
 
 def checked_projection(hidden: Tensor, kernel: Tensor, bias: Tensor | None) -> State:
@@ -76,12 +76,29 @@ def chunk_rows(vocabulary: int) -> int:
 
 
 @backends.staged
-def _total(hidden: Tensor, kernel: Tensor, bias: Tensor, targets: Targets) -> Tensor:
-    if is_at_most(hidden.shape[0], max(_FEW_ROWS, _FEW_LOGITS // kernel.shape[1])):
-        real = ops.where(targets.mask[:, None], hidden, 0.0)
-        return total_cross_entropy(backends.affine(real, kernel, bias), targets)
+def _weighted_loss(hidden: Tensor, kernel: Tensor, bias: Tensor, targets: Targets) -> Tensor:
+    vocabulary = kernel.shape[1]
+    few_rows = max(_FEW_ROWS, _FEW_LOGITS // vocabulary)
+    if vocabulary <= _FEW_CLASSES or is_at_most(hidden.shape[0], few_rows):
+        real = backends.with_gradient(_cleared)(hidden, targets.mask)
+        return weighted_cross_entropy(backends.affine(real, kernel, bias), targets)
     training = backends.wants_gradient(hidden, kernel, bias, targets.weights)
     return backends.with_gradient(partial(_chunked, training))(hidden, kernel, bias, *targets)
+
+
+def _cleared(hidden: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
+    """`hidden` with nothing in its padded rows that could spoil the kernel's gradient."""
+
+    def select() -> Tensor:
+        return ops.where(mask[:, None], hidden, 0.0)
+
+    if backends.under_xla():
+        cleared = select()
+    else:
+        # Finite padding meets only zeros, and reading is much cheaper than copying.
+        cleared = ops.cond(ops.isfinite(ops.sum(hidden)), lambda: hidden, select)
+    # The gradient that comes back is zero in padded rows already, so it needs no second pass.
+    return cleared, lambda upstream: (upstream, None)
 
 
 def _chunked(

@@ -6,7 +6,14 @@ import keras
 from keras import ops
 
 from masklint.losses.backends import Tensor
-from masklint.losses.masks import as_tensor, dtype_of, matching, wide_dtype
+from masklint.losses.masks import (
+    as_tensor,
+    divide_by_count,
+    dtype_of,
+    matching,
+    real_count,
+    wide_dtype,
+)
 
 
 class Targets(NamedTuple):
@@ -14,13 +21,14 @@ class Targets(NamedTuple):
     """Always inside the vocabulary, so that they are safe to index with."""
     mask: Tensor
     weights: Tensor
-    """0 for padding, and NaN where a real label was outside the vocabulary."""
+    """Each cost's share in the mean: 0 for padding, NaN for a real label that was invalid."""
 
 
 def flat_targets(
     labels: Tensor,
     mask: Tensor,
     sample_weight: Tensor | None,
+    count: float | Tensor | None,
     name: str,
     predictions: Tensor,
     vocabulary: int | Tensor,
@@ -38,6 +46,7 @@ def flat_targets(
     if sample_weight is not None:
         given = flat("sample_weight", ops.cast(sample_weight, dtype))
         weights = ops.where(mask, given, weights)
+    weights = divide_by_count(weights, real_count(mask) if count is None else count)
     classes, known = class_indices(labels, vocabulary)
     return Targets(classes, mask, ops.where(mask & ~known, float("nan"), weights))
 

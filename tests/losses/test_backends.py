@@ -1,0 +1,106 @@
+"""What each backend's own transformations do with the kernels."""
+
+import numpy as np
+import pytest
+from keras import ops
+
+from .support import BACKEND, Problem, assert_close, assert_same_result, cross_entropy, numpy
+
+both_functions = pytest.mark.parametrize("width", [0, 5], ids=["logits", "fused"])
+
+
+def only(backend):
+    return pytest.mark.skipif(backend != BACKEND, reason=f"needs the {backend} backend")
+
+
+def tensors(problem):
+    return [ops.convert_to_tensor(x) for x in (problem.labels, problem.mask, *problem.variables)]
+
+
+@only("torch")
+@both_functions
+@pytest.mark.parametrize("real", [0.3, 1])
+def test_torch_runs_backward_twice_and_leaves_the_inputs_alone(width, real):
+    import torch
+
+    problem = Problem.draw(3, 37, 2503, width, real=real)
+    labels, mask, *variables = (each.clone() for each in tensors(problem))
+    value = cross_entropy(labels, mask, *(each.requires_grad_() for each in variables))
+    for _ in range(2):
+        gradients = torch.autograd.grad(value, variables, retain_graph=True)
+        assert_same_result((numpy(value), map(numpy, gradients)), problem.reference())
+    for variable, original in zip(variables, problem.variables, strict=True):
+        assert_close(numpy(variable), original, tolerance=0)
+
+
+@only("tensorflow")
+@both_functions
+@pytest.mark.parametrize("traced", [False, True])
+def test_tensorflow_takes_variables_and_a_persistent_tape(width, traced):
+    import tensorflow as tf
+
+    problem = Problem.draw(3, 37, 2503, width)
+    variables = [tf.Variable(each) for each in problem.variables]
+
+    def loss():
+        return cross_entropy(problem.labels, problem.mask, *variables)
+
+    with tf.GradientTape(persistent=True) as tape:
+        value = (tf.function(loss) if traced else loss)()
+    for _ in range(2):
+        gradients = tape.gradient(value, variables)
+        assert_same_result((numpy(value), map(numpy, gradients)), problem.reference())
+
+
+@only("tensorflow")
+@both_functions
+def test_a_plain_graph_function_also_works_inside_xla(width):
+    import tensorflow as tf
+
+    problem = Problem.draw(3, 37, 2503, width)
+    graph = tf.function(cross_entropy)
+    assert_close(numpy(graph(*tensors(problem))), problem.reference()[0])
+    assert_same_result(problem.run("xla", lambda *args: graph(*args)), problem.reference())
+
+
+@only("tensorflow")
+@both_functions
+@pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
+def test_float64_stays_float64(width, mode):
+    problem = Problem.draw(3, 37, 2503, width)
+    wide = Problem(problem.labels, problem.mask, [x.astype("float64") for x in problem.variables])
+    assert_same_result(wide.run(mode), wide.reference(), tolerance=1e-12)
+
+
+@only("jax")
+@both_functions
+def test_jax_differentiates_a_jitted_loss_and_maps_over_it(width):
+    import jax
+
+    problem = Problem.draw(3, 37, 2503, width)
+    assert_same_result(problem.run("eager", jax.jit(cross_entropy)), problem.reference())
+    labels, mask, inputs, *projection = tensors(problem)
+    by_row = jax.vmap(lambda *row: cross_entropy(*row, *projection, count=1))(labels, mask, inputs)
+    assert_close(np.sum(by_row), problem.reference(count=1)[0])
+
+
+@only("jax")
+@both_functions
+def test_jax_exports_with_unknown_batch_size_and_length(width):
+    import jax
+
+    problem = Problem.draw(3, 37, 2503, width)
+    arguments = tensors(problem)
+    shapes = ["batch, time", "batch, time", "batch, time, _", "_, _", "_"][: len(arguments)]
+    step = jax.jit(jax.value_and_grad(cross_entropy, range(2, len(arguments))))
+    exported = jax.export.export(step)(*jax.export.symbolic_args_specs(arguments, shapes))
+    assert_same_result(exported.call(*arguments), problem.reference())
+
+
+@only("jax")
+def test_the_compiled_fused_loss_has_no_room_for_the_full_logits():
+    import jax
+
+    step = jax.jit(jax.value_and_grad(cross_entropy, (2, 3, 4)))
+    compiled = step.lower(*tensors(Problem.draw(32, 128, 32000, 4))).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 32 * 128 * 32000 * 4 / 4
