@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from masklint.runtime.experiment import View
 from masklint.runtime.subject import RunFailed
 from masklint.runtime.trace import Call, Seen
+from masklint.runtime.view import View
 
 Fault = Literal[
     "reads",  # The layer reads padding even when it has the right mask.

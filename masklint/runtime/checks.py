@@ -10,7 +10,7 @@ from functools import partial
 from masklint.finding import Finding
 from masklint.runtime.blame import Detective
 from masklint.runtime.compare import describe_size, gap
-from masklint.runtime.experiment import Experiment, TooRandom, View
+from masklint.runtime.experiment import Experiment, TooRandom
 from masklint.runtime.explain import Explainer
 from masklint.runtime.loss_blame import (
     explain_gradients,
@@ -22,6 +22,7 @@ from masklint.runtime.loss_blame import (
 )
 from masklint.runtime.results import Cause, Check, Outcome
 from masklint.runtime.subject import RunFailed, Subject
+from masklint.runtime.view import View
 
 OUTPUTS = {False: "outputs", True: "training outputs"}
 LOSS = {False: "loss", True: "training loss"}
@@ -29,7 +30,7 @@ GRADIENTS, STATISTICS, METRICS, GRAPH = "gradients", "statistics", "metrics", "g
 NEED_LOSS = (*LOSS.values(), GRADIENTS, STATISTICS, METRICS, GRAPH)
 ALL_CHECKS = (*OUTPUTS.values(), *NEED_LOSS)
 
-_WORST_LAST: tuple[Outcome, ...] = ("not applicable", "passed", "warned", "skipped", "failed")
+_WORST_LAST: tuple[Outcome, ...] = ("not run", "passed", "warned", "skipped", "failed")
 _GRADIENT_LEEWAY = 10  # A backward pass adds up far more rounding than a forward one.
 
 
@@ -110,12 +111,10 @@ class Checks:
                     self._fold(name, f"the {name}", size)
 
     def _fold(self, name: str, what: str, size: float) -> None:
-        self.record(name, "failed")
         cause = next(cause for cause in self.causes if cause.finding.severity == "error")
-        if not any(
-            known.startswith(f"{what} ") for known in [cause.finding.effect, *cause.consequences]
-        ):
+        if self.outcomes.get(name) != Check(name, "failed"):
             cause.consequences.append(_effect(what, size))
+        self.record(name, "failed")
 
     def steps(self, experiment: Experiment) -> None:
         """The model's own test and training steps, given outputs that agree."""
@@ -141,8 +140,9 @@ class Checks:
     ) -> Iterator[tuple[str, Callable[[Experiment], float], int]]:
         for training in self.modes:
             yield LOSS[training], partial(loss_gap, training=training), 1
-        for name in (GRADIENTS, STATISTICS) if True in self.modes else ():
-            yield name, partial(_largest_variable_gap, name=name), _GRADIENT_LEEWAY
+        if True in self.modes:
+            for name in (GRADIENTS, STATISTICS):
+                yield name, partial(_largest_variable_gap, name=name), _GRADIENT_LEEWAY
 
     def _metrics(self, experiment: Experiment) -> None:
         moved = set()

@@ -122,7 +122,7 @@ class Explainer:
         return (
             f"{self.name(blame.call)} takes the mask off its own input, so {victim}",
             f"Keras {self.framework.version} is at fault: attention clears the mask of the tensor it is given. "
-            "Give it a copy, as in `h = layers.Identity()(x)` or a normalised `x`, or pass masks to later layers explicitly",
+            "Give it a copy, as in `h = layers.Rescaling(1.0)(x)` or a normalised `x`, or pass masks to later layers explicitly",
         )
 
     def _stripped(self, blame: Blame, victim: str) -> tuple[str, str]:

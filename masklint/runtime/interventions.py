@@ -148,7 +148,7 @@ class Graft:
             except Exception:
                 pass  # It ran on the padded row, so it needs the full length.
         longer = [
-            framework.with_mask(self._pad(tensor, seen.values), self._pad(mask, seen.mask))
+            framework.with_mask(self._pad(tensor, _all_rows(seen)), self._pad(mask, seen.mask))
             for tensor, mask, seen in zip(inputs, masks, model.inputs, strict=True)
         ]
         result = proceed(framework.replace(arguments, longer))
@@ -195,6 +195,11 @@ class Graft:
             return framework.with_mask(tensor[:, real], None if mask is None else mask[:, real])
 
         return framework.replace(result, [cut(tensor) for tensor in framework.tensors(result)])
+
+
+def _all_rows(seen: Seen) -> Array | None:
+    """The padded run's rows are copies of one, so the first stands for them all."""
+    return None if seen.values is None else np.broadcast_to(seen.values, seen.shape)
 
 
 def _is_scrambled(outputs: list[Tensor], padded: list[Seen], rows: int) -> bool:

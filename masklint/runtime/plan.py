@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from masklint.errors import UsageError
 from masklint.runtime.batch import Batch
@@ -15,6 +17,7 @@ from masklint.runtime.crashes import Attempt, explain_crash, explain_traced_cras
 from masklint.runtime.experiment import Experiment, Run, TooRandom
 from masklint.runtime.explain import Explainer
 from masklint.runtime.loss_blame import explain_loss, in_loss, loss_gap
+from masklint.runtime.results import Check
 from masklint.runtime.rows import Selection
 from masklint.runtime.subject import RunFailed, Subject
 from masklint.runtime.trace import Call, CallKey
@@ -47,33 +50,58 @@ class Plan:
 
     def carry_out(self, has_loss: bool) -> None:
         checks = self.checks
-        if has_loss:
-            self._try_steps()
         self.progress("cutting the padding off a row")
         try:
             first = self._unpadding(0)
         except RunFailed as failure:
-            for name in ALL_CHECKS:
-                checks.record(
-                    name, "skipped", f"the model does not run on an unpadded row: {failure}"
-                )
+            checks.record(OUTPUTS[False], "skipped", f"an unpadded row does not run: {failure}")
             return
-        self._examine(first, with_steps=True)
-        refilling = first.refilling(self.mixed)
-        if refilling and not checks.failed:
+        experiments = self._examine_outputs(first)
+        if not has_loss:
+            return
+        if checks.failed:
+            self._examine_loss_alone(first, experiments[-1])
+            return
+        self._try_steps()
+        self.progress("comparing losses and gradients")
+        for examine in (
+            *(partial(checks.steps, experiment) for experiment in experiments),
+            self._examine_finite,
+            partial(self._examine_graph, first),
+        ):
+            if checks.modes and not checks.failed:
+                examine()
+
+    def _examine_outputs(self, first: Experiment) -> list[Experiment]:
+        """Returns the experiments that the loss should face too. One that failed is the last."""
+        checks, experiments = self.checks, [first]
+        checks.results(first, training=False)
+        checks.results(first, training=True)
+        if not checks.failed and (refilling := first.refilling(self.mixed)):
             self.progress("changing what the padding holds")
-            self._examine(refilling, with_steps=True)
+            experiments.append(refilling)
+            checks.results(refilling, training=False)
+            checks.results(refilling, training=True)
         if first.graft.grafted and not checks.failed:
-            self._examine_fixed_layers(first, refilled=refilling is not None)
-        for row, new_axis in self.selection.others:
-            if not checks.failed:
-                self.progress("cutting the padding off another row")
-                with checks.checking(OUTPUTS[False]):
-                    self._examine(self._unpadding(row), with_steps=new_axis)
-        if checks.modes and not checks.failed:
-            self._examine_finite()
-        if checks.modes and not checks.failed:
-            self._examine_graph(first)
+            self._examine_fixed_layers(first, refilled=len(experiments) > 1)
+        for row, pads_new_axis in self.selection.others:
+            if checks.failed:
+                break
+            self.progress("cutting the padding off another row")
+            with checks.checking(OUTPUTS[False]):
+                other = self._unpadding(row)
+                checks.results(other, training=False)
+                experiments += [other] if pads_new_axis or checks.failed else []
+        return experiments
+
+    def _examine_loss_alone(self, first: Experiment, failed: Experiment) -> None:
+        """The loss may have a fault of its own, so give it the same outputs padded and cut."""
+        checks = self.checks
+        self._try_steps(only_one=True)
+        checks.consequences(failed)
+        root = first.changed.trace(False).root
+        with suppress(RunFailed):
+            checks.steps(Experiment.unpadding(first.changed, forced={root.key}))
 
     def _survives(self, name: str, attempt: Attempt, training: bool) -> bool:
         try:
@@ -90,7 +118,7 @@ class Plan:
             return False
         return True
 
-    def _try_steps(self) -> None:
+    def _try_steps(self, only_one: bool = False) -> None:
         subject, checks = self.subject, self.checks
         subject.disarm_optimizers()
         own = {
@@ -100,12 +128,15 @@ class Plan:
         for training in (False, True):
             self.progress(f"running the {LOSS[training]}")
             if own[not training] and not own[training] and not subject.has_general_loss:
-                checks.record(LOSS[training], "not applicable", "the model has no such step")
+                checks.record(LOSS[training], "not run", "the model has no such step")
             elif training and not (subject.model.optimizer or own[True]):
-                checks.record(LOSS[True], "not applicable", "the model has no optimizer")
+                checks.record(LOSS[True], "not run", "the model has no optimizer")
             elif self._survives(LOSS[training], lambda run, t=training: run.step(t), training):  # type: ignore[misc]
                 checks.modes.append(training)
+                if only_one:
+                    return
             else:
+                checks.modes.clear()
                 return
 
     def _unpadding(self, row: int) -> Experiment:
@@ -131,24 +162,6 @@ class Plan:
             and not isinstance(call.layer, self.subject.framework.keras.layers.MultiHeadAttention)
             and (call.parent is None or any(map(view.is_sequence, call.outputs)))
         }
-
-    def _examine(self, experiment: Experiment, with_steps: bool) -> None:
-        checks = self.checks
-        before = checks.failed
-        for training in (False, True) if with_steps else (False,):
-            checks.results(experiment, training)
-        if not with_steps or not checks.modes:
-            return
-        self.progress("comparing losses and gradients")
-        if checks.failed == before:
-            checks.steps(experiment)
-            return
-        checks.consequences(experiment)
-        if not experiment.same_shapes:
-            # The loss may have a fault of its own: give it the same outputs, padded and cut.
-            root = experiment.changed.trace(False).root
-            with checks.checking(OUTPUTS[False]):
-                checks.steps(Experiment.unpadding(experiment.changed, forced={root.key}))
 
     def _examine_fixed_layers(self, first: Experiment, refilled: bool) -> None:
         """Layers tied to the padded length ran padded in both runs, so ask what they do with it."""
@@ -213,7 +226,7 @@ class Plan:
         """All else ran eagerly, and a graph can treat masks differently."""
         subject, checks = self.subject, self.checks
         if not subject.is_traced:
-            checks.record(GRAPH, "not applicable", "the model's steps run eagerly")
+            checks.record(GRAPH, "not run", "the model's steps run eagerly")
             return
         self.progress("running the step as a graph")
         checks.record(GRAPH, "passed")
@@ -260,10 +273,11 @@ class Plan:
 
     def close(self, no_loss: tuple[bool, str] | None) -> None:
         """Account for every check that was not reached."""
+        checks = self.checks
         for name in ALL_CHECKS:
-            if name in self.checks.outcomes:
-                continue
+            outcome = checks.outcomes[name].outcome if name in checks.outcomes else None
             if no_loss and name in NEED_LOSS:
-                self.checks.record(name, "skipped" if no_loss[0] else "not applicable", no_loss[1])
-            elif self.checks.failed:
-                self.checks.record(name, "not applicable", "mend the error first")
+                checks.record(name, "skipped" if no_loss[0] else "not run", no_loss[1])
+            elif checks.failed and outcome in (None, "passed"):
+                # The experiments stop at an error, so what passed until then is not proven.
+                checks.outcomes[name] = Check(name, "not run", "mend the error first")

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from masklint.finding import Finding
+from masklint.runtime import page, text
 from masklint.runtime.results import Cause, Check, LayerRow, Waste
 
 
@@ -40,3 +41,75 @@ class Report:
         if any(strict or finding.severity == "error" for finding in self.findings):
             return 1
         return 3 if self.skipped else 0
+
+    @property
+    def verdict(self) -> str:
+        errors = sum(finding.severity == "error" for finding in self.findings)
+        counts = [(errors, "error"), (len(self.causes) - errors, "warning")]
+        found = ", ".join(f"{n} {noun}{'s' * (n > 1)}" for n, noun in counts if n)
+        if errors:
+            return f"Padding changes this model: {found}"
+        if self.skipped:
+            return "Not everything could be checked" + (f": {found}" if found else "")
+        if found:
+            return f"No errors, {found}"
+        return "Padding changes nothing that was checked"
+
+    def grouped_checks(self) -> list[tuple[str, list[str], str]]:
+        """Each outcome and reason once, with the names of the checks that share it."""
+        groups: dict[tuple[str, str], list[str]] = {}
+        for check in self.checks:
+            groups.setdefault((check.outcome, check.reason), []).append(check.name)
+        return [(outcome, names, reason) for (outcome, reason), names in groups.items()]
+
+    def __str__(self) -> str:
+        return text.render(self)
+
+    __repr__ = __str__
+
+    def to_html(self) -> str:
+        """A whole page that needs no other file and runs no script."""
+        return page.document(self)
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def to_json(self) -> str:
+        findings = [
+            {
+                "code": finding.code,
+                "severity": finding.severity,
+                "layer": finding.layer,
+                "path": finding.path or None,
+                "line": finding.span.line if finding.path else None,
+                "column": finding.span.column if finding.path else None,
+                "message": finding.message,
+                "effect": finding.effect,
+                "size": cause.size,
+                "consequences": cause.consequences,
+                "advice": finding.advice,
+            }
+            for cause, finding in zip(self.causes, self.findings, strict=True)
+        ]
+        document = {
+            "model": self.model,
+            "framework": self.framework,
+            "ok": self.ok,
+            "verdict": self.verdict,
+            "inferred": self.inferred,
+            "findings": findings,
+            "skipped": [check.name for check in self.skipped],
+            "checks": [asdict(check) for check in self.checks],
+            "layers": [vars(row) for row in self.layers],
+            "dataset": asdict(self.waste) if self.waste else None,
+        }
+        return json.dumps(_without_infinity(document), indent=2, allow_nan=False) + "\n"
+
+
+def _without_infinity(value: Any) -> Any:
+    """An infinite size stands for a result that became NaN, and JSON has neither."""
+    if isinstance(value, dict):
+        return {key: _without_infinity(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_without_infinity(item) for item in value]
+    return "NaN" if isinstance(value, float) and math.isinf(value) else value

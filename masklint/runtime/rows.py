@@ -49,5 +49,5 @@ def select_rows(data: Batch, rows: int | None) -> Selection | None:
     picked += [row for row in longest_first if row not in picked]
     picked = list(islice(cycle(picked), count))
     empty = np.flatnonzero(~filled)
-    with_empty_row = data.take([*picked[:-1], int(empty[0])]) if len(empty) else None
+    with_empty_row = data.take([int(empty[0]), *picked[1:]]) if len(empty) else None
     return Selection(data.take(picked), tuple(others), with_empty_row)

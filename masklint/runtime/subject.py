@@ -174,7 +174,7 @@ class Subject:
         self, batch: Batch, training: bool, interventions: Sequence[Intervention] = ()
     ) -> Call:
         framework = self.framework
-        tracer = Tracer(framework, training, interventions, record=True)
+        tracer = Tracer(framework, training, interventions, len(batch))
         with self._running(tracer), framework.without_gradients():
             args, kwargs = self._arguments(batch)
             self.model(*args, **kwargs, **self._mode(training))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 
-from masklint.runtime.experiment import View
 from masklint.runtime.framework import Framework
 from masklint.runtime.results import LayerRow, MaskEvent
 from masklint.runtime.trace import Call, Seen
+from masklint.runtime.view import View
 
 
 def layer_rows(framework: Framework, root: Call, view: View | None) -> list[LayerRow]:
@@ -17,8 +17,10 @@ def layer_rows(framework: Framework, root: Call, view: View | None) -> list[Laye
     rows = []
     for call in calls:
         output = max(call.outputs, key=lambda s: view.size([s]) if view else 0, default=None)
-        uses_mask = call.handed_mask or (_has_mask(call.inputs) and _takes_mask(call))
-        sources = (seen.source.call for seen in call.inputs if seen.source)
+        uses_mask = call.handed_mask or (
+            _has_mask(call.inputs) and not call.children and _takes_mask(call)
+        )
+        sources = {(_source(seen), seen.mask is not None) for seen in call.inputs}
         is_operation = framework.is_operation(call.layer)
         steps: tuple[float, ...] = ()
         padding = (0, 0)
@@ -37,14 +39,21 @@ def layer_rows(framework: Framework, root: Call, view: View | None) -> list[Laye
                 shape=output.shape if output else (),
                 mask=_event(call, view, uses_mask),
                 uses_mask=uses_mask,
-                has_mask=_has_mask(call.outputs),
                 moved=0.0 if view and size is not None and size <= view.tolerance else size,
                 steps=steps,
                 padding=padding,
-                feeds_from=tuple(sorted({index[source] for source in sources if source in index})),
+                feeds_from=tuple(sorted((index[c], mask) for c, mask in sources if c in index)),
             )
         )
     return rows
+
+
+def _source(seen: Seen) -> Call | None:
+    """The neighbour that an input comes from. After raw operations, the likeliest one."""
+    call, parent = seen.call, seen.call.parent
+    if seen.source:
+        return seen.source.call if seen.source.call.parent is parent else parent
+    return parent.children[call.position - 1] if parent and call.position else parent
 
 
 def _depth(call: Call) -> int:
@@ -73,6 +82,6 @@ def _event(call: Call, view: View | None, uses_mask: bool) -> MaskEvent:
     if not _has_mask(call.inputs):
         return "used" if uses_mask else "made" if _has_mask(call.outputs) else "none"
     if _has_mask(call.outputs):
-        return "used" if uses_mask and not call.children else "passed"
+        return "used" if uses_mask else "passed"
     goes_on = (view.is_sequence(s) if view else len(s.shape) > 2 for s in call.outputs)
     return "dropped" if any(goes_on) else "ended" if call.outputs else "none"

@@ -31,7 +31,7 @@ class Seen:
     kind: Literal["input", "output", "penalty"]
     index: int
     shape: tuple[int, ...]
-    values: Array | None
+    values: Array | None  # Only the first row is compared, so the others may be left out.
     mask: Array | None
     source: Seen | None = None  # Where it was last seen. None if raw operations made it.
 
@@ -83,18 +83,33 @@ class Call:
         yield from self.penalties
 
 
+class Trace:
+    def __init__(self, root: Call) -> None:
+        self.root = root
+        self.calls = {call.key: call for call in root.walk()}
+        self.seen = {seen.key: seen for seen in root.tensors()}
+
+    @property
+    def results(self) -> list[Seen]:
+        """What leaves the model: its outputs, and what its layers add to the loss."""
+        return [*self.root.outputs, *(p for call in self.calls.values() for p in call.penalties)]
+
+
 class Tracer:
-    """Sees each call made while `watching`, applies interventions, and records tensors if asked."""
+    """Sees each call made while `watching`, and applies interventions to it.
+
+    Given the batch's number of `rows`, it also records the tensors.
+    """
 
     def __init__(
         self,
         framework: Framework,
         training: bool,
         interventions: Sequence[Intervention] = (),
-        record: bool = False,
+        rows: int = 0,
     ) -> None:
         self.framework, self.training = framework, training
-        self.interventions, self.record = interventions, record
+        self.interventions, self.rows = interventions, rows
         self.root: Call | None = None
         self.failed: Call | None = None  # The innermost call that the last exception came from.
         self._current: Call | None = None
@@ -123,7 +138,7 @@ class Tracer:
             return __call__
 
         def watch_loss(layer: Any, loss: Any, *args: Any, **kwargs: Any) -> Any:
-            if self.record and self._current and threading.get_ident() == self._thread:
+            if self.rows and self._current and threading.get_ident() == self._thread:
                 penalties = self._current.penalties
                 for tensor in self.framework.tensors(loss):
                     value = self.framework.to_numpy(tensor)
@@ -197,15 +212,20 @@ class Tracer:
         return isinstance(layer, keras.layers.RNN) or is_from_keras(type(layer).call)
 
     def _see(self, call: Call, kind: Literal["input", "output"], structure: object) -> list[Seen]:
-        if not self.record:
+        if not self.rows:
             return []
         framework, sightings = self.framework, []
         for index, tensor in enumerate(framework.tensors(structure)):
             _, source = self._latest.get(id(tensor), (None, None))
-            values = framework.to_numpy(tensor) if source is None else source.values
+            if source is None:
+                values = framework.to_numpy(tensor)
+                shape = () if values is None else values.shape
+                if values is not None and values.ndim > 2 and len(values) == self.rows:
+                    values = values[:1].copy()
+            else:
+                shape, values = source.shape, source.values
             mask = framework.mask_of(tensor)
             mask = framework.to_numpy(mask) if framework.is_tensor(mask) else None
-            shape = () if values is None else values.shape
             seen = Seen(call, kind, index, shape, values, None if mask is None else mask != 0)
             seen.source = source or _cast_from(seen, call.parent if kind == "input" else call)
             if source is None or kind == "output":
