@@ -18,8 +18,6 @@ BACKEND: str = keras.backend.backend()
 
 if BACKEND == "tensorflow":
     import tensorflow as tf
-elif BACKEND == "jax":
-    import jax
 elif BACKEND == "torch":
     import torch
 
@@ -29,33 +27,6 @@ def under_xla() -> bool:
     if BACKEND == "tensorflow":
         return tf.__internal__.get_enclosing_xla_context() is not None
     return BACKEND == "jax"
-
-
-def staged(kernel: Kernel) -> Kernel:
-    """Trace `kernel` for eager callers: its loops compile once, and unused gradients are pruned."""
-    if BACKEND == "jax":
-        return jax.jit(kernel)  # type: ignore[no-any-return]
-    return kernel
-
-
-def with_gradient(forward: Kernel) -> Kernel:
-    """Give `forward(*tensors) -> (result, backward)` the gradient `backward(upstream)`."""
-
-    def kernel(*tensors: Tensor) -> tuple[Tensor, Kernel]:
-        result, backward = forward(*tensors)
-        # Torch passes the inputs first and `upstream` by name; the others pass only `upstream`.
-        return result, lambda *args, upstream=None: backward(
-            args[0] if upstream is None else upstream
-        )
-
-    return ops.custom_gradient(kernel)  # type: ignore[no-any-return]
-
-
-def wants_gradient(*tensors: Tensor) -> bool:
-    """False if no backward pass can follow. Tracing backends drop unused work by themselves."""
-    if BACKEND == "torch":
-        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return True
 
 
 def replica_count() -> int:
@@ -68,11 +39,6 @@ def sum_over_replicas(value: Tensor) -> Tensor:
     if replica_count() == 1:
         return value
     return tf.distribute.get_replica_context().all_reduce("SUM", ops.stop_gradient(value))
-
-
-def outside_gradient(tensor: Tensor) -> Tensor:
-    """The object that stands for `tensor` once `jax.value_and_grad` has returned it."""
-    return getattr(tensor, "primal", tensor) if BACKEND == "jax" else tensor
 
 
 def pick(matrix: Tensor, columns: Tensor) -> Tensor:

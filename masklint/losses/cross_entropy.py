@@ -7,7 +7,7 @@ goes through the backend's softmax kernel and its result is reused.
 
 from keras import ops
 
-from masklint.losses import backends
+from masklint.losses import autodiff, backends
 from masklint.losses.backends import Kernel, Tensor
 from masklint.losses.chunks import State, fold_real_rows, is_at_most, real_ranks
 from masklint.losses.masks import wide_dtype
@@ -51,7 +51,7 @@ def masked_cross_entropy(
     return weighted_cross_entropy(as_rows(logits), targets)
 
 
-@backends.staged
+@autodiff.staged
 def weighted_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
     """The weighted sum of the real rows' costs."""
     if not backends.under_xla() and _has_at_most(logits, _HANDFUL):
@@ -59,7 +59,7 @@ def weighted_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
         costs = ops.sparse_categorical_crossentropy(targets.labels, real, from_logits=True)
         return ops.sum(costs * targets.weights)
     plan = _fused_costs if backends.under_xla() else _softmax_costs
-    costs = backends.with_gradient(plan)(logits, targets.labels, targets.mask)
+    costs = autodiff.with_gradient(plan, logits, targets.labels, targets.mask)
     return ops.sum(costs * targets.weights)
 
 
@@ -129,8 +129,10 @@ def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor
     if not _is_small(logits):
         whole = _is_mostly_real(mask)
         # One padded row comes along. It ends up as zeros, which every padded row then copies.
-        rows = ops.concatenate([ops.nonzero(mask)[0], ops.nonzero(~mask)[0][:1]])
-        origins = ops.where(mask, real_ranks(mask), ops.shape(rows)[0] - 1)
+        first_padded = ops.sum(ops.cast(real_ranks(~mask) < 0, "int32"))
+        taken = mask | (ops.arange(ops.shape(mask)[0], dtype="int32") == first_padded)
+        rows = ops.nonzero(taken)[0]
+        origins = ops.where(mask, real_ranks(taken), first_padded)
 
     def regroup(tensor: Tensor, index: Tensor | None) -> Tensor:
         if index is None:

@@ -89,6 +89,12 @@ class FusedOutputModel(keras.Model):  # type: ignore[misc]
         self._metrics_need_logits = not all(isinstance(each, RealStepMean) for each in given)
         super().compile(optimizer, loss, loss_weights, metrics, weighted_metrics, **kwargs)
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras leaves a model uncompiled on loading if it overrides `compile` and not this.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None and self.built:
+            self.optimizer.build(self.trainable_variables)
+
     def train_step(self, *args: Any) -> Any:
         return self._without_logits(super().train_step, *args)
 

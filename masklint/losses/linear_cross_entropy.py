@@ -8,7 +8,7 @@ from functools import partial
 
 from keras import ops
 
-from masklint.losses import backends
+from masklint.losses import autodiff, backends
 from masklint.losses.backends import Kernel, Tensor
 from masklint.losses.chunks import State, fold_real_rows, is_at_most
 from masklint.losses.cross_entropy import minus_one_hot, softmax_and_costs, weighted_cross_entropy
@@ -75,15 +75,15 @@ def chunk_rows(vocabulary: int) -> int:
     return min(max(_CHUNK_LOGITS // vocabulary, fewest), most)
 
 
-@backends.staged
+@autodiff.staged
 def _weighted_loss(hidden: Tensor, kernel: Tensor, bias: Tensor, targets: Targets) -> Tensor:
     vocabulary = kernel.shape[1]
     few_rows = max(_FEW_ROWS, _FEW_LOGITS // vocabulary)
     if vocabulary <= _FEW_CLASSES or is_at_most(hidden.shape[0], few_rows):
-        real = backends.with_gradient(_cleared)(hidden, targets.mask)
+        real = autodiff.with_gradient(_cleared, hidden, targets.mask)
         return weighted_cross_entropy(backends.affine(real, kernel, bias), targets)
-    training = backends.wants_gradient(hidden, kernel, bias, targets.weights)
-    return backends.with_gradient(partial(_chunked, training))(hidden, kernel, bias, *targets)
+    training = autodiff.wants_gradient(hidden, kernel, bias, targets.weights)
+    return autodiff.with_gradient(partial(_chunked, training), hidden, kernel, bias, *targets)
 
 
 def _cleared(hidden: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from masklint.losses import backends
+from masklint.losses import autodiff, backends
 from masklint.losses.backends import Tensor
 from masklint.losses.cross_entropy import masked_cross_entropy
 from masklint.losses.keras_internals import get_keras_mask, in_symbolic_scope, set_keras_mask
@@ -37,7 +37,7 @@ class _MeanOverRealSteps(keras.losses.Loss):  # type: ignore[misc]
             return ops.zeros((), self.dtype)
         # On JAX, `fit` hands its metrics a prediction that has lost the mask; this keeps it.
         if (attached := get_keras_mask(y_pred)) is not None:
-            set_keras_mask(backends.outside_gradient(y_pred), backends.outside_gradient(attached))
+            set_keras_mask(autodiff.outside_gradient(y_pred), autodiff.outside_gradient(attached))
         steps = find_steps(self.name, y_true, y_pred, sample_weight, self.pad_value)
         return _even_share(self._mean(steps, count))
 

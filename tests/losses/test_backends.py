@@ -54,13 +54,13 @@ def test_tensorflow_takes_variables_and_a_persistent_tape(width, traced):
 
 @only("tensorflow")
 @both_functions
-def test_a_plain_graph_function_also_works_inside_xla(width):
+def test_a_graph_function_nests_inside_xla_and_then_runs_without_it(width):
     import tensorflow as tf
 
     problem = Problem.draw(3, 37, 2503, width)
     graph = tf.function(cross_entropy)
-    assert_close(numpy(graph(*tensors(problem))), problem.reference()[0])
-    assert_same_result(problem.run("xla", lambda *args: graph(*args)), problem.reference())
+    for mode in ("xla", "graph"):
+        assert_same_result(problem.run(mode, lambda *args: graph(*args)), problem.reference())
 
 
 @only("tensorflow")
@@ -104,3 +104,26 @@ def test_the_compiled_fused_loss_has_no_room_for_the_full_logits():
     step = jax.jit(jax.value_and_grad(cross_entropy, (2, 3, 4)))
     compiled = step.lower(*tensors(Problem.draw(32, 128, 32000, 4))).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 32 * 128 * 32000 * 4 / 4
+
+
+@pytest.mark.skipif(
+    BACKEND == "jax", reason="JAX differentiates the backward pass, or fails itself"
+)
+@both_functions
+def test_a_second_derivative_is_refused_rather_than_wrong(width):
+    def slope(labels, mask, inputs, *projection):
+        if BACKEND == "torch":
+            import torch
+
+            value = cross_entropy(labels, mask, inputs, *projection)
+            return torch.autograd.grad(value, inputs, create_graph=True)[0].square().sum()
+
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            value = cross_entropy(labels, mask, inputs, *projection)
+        return ops.sum(tape.gradient(value, inputs) ** 2)
+
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        Problem.draw(3, 37, 2503, width).run("eager", slope)
