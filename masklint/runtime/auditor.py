@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from masklint.errors import UsageError
-from masklint.runtime.batch import Batch, Side
+from masklint.runtime.batch import Axis, Batch, Side
 from masklint.runtime.checks import ALL_CHECKS
 from masklint.runtime.data import is_dataset, read_dataset, with_declarations
 from masklint.runtime.experiment import Run
@@ -77,7 +77,6 @@ def audit(
             with preserved(framework, model):
                 subject = Subject(framework, model_around(framework, model, mask is not None))
             report = Report(str(subject.model.name), str(framework))
-        report.inferred[:0] = [_describe(data, index) for index in range(len(data.axes))]
         is_stateful = any(getattr(layer, "stateful", False) for layer in subject.layers)
         selection = select_rows(data, subject.fixed_rows or (len(data) if is_stateful else None))
         if selection is None:
@@ -90,7 +89,9 @@ def audit(
             with preserved(framework, subject.model, attributes=False), suppress(Exception):
                 subject.build(selection.batch)
         with preserved(framework, subject.model):
-            _experiment(subject, selection, report, progress or (lambda _stage: None))
+            audited = _experiment(subject, selection, report, progress or (lambda _stage: None))
+    kept = {axis.source for axis in audited.axes}
+    report.inferred[:0] = [_describe(data, axis) for axis in data.axes if axis.source in kept]
     return report
 
 
@@ -110,7 +111,8 @@ def _read(subject: Subject, given: tuple[Any, Any, Any], hints: Hints, report: R
 
 def _experiment(
     subject: Subject, selection: Selection, report: Report, progress: Callable[[str], None]
-) -> None:
+) -> Batch:
+    """Fill in the report. Returns the batch as it was understood in the end."""
     fixed_length = any(tensor.shape[1:2] not in ((), (None,)) for tensor in subject.declared_inputs)
     subject.check_shapes(selection.batch)
     subject.prepare()
@@ -126,6 +128,7 @@ def _experiment(
     report.inferred += plan.notes
     if root := checks.view.trace.root if checks.view else plan.root:
         report.layers = layer_rows(subject.framework, root, checks.view)
+    return plan.mixed.batch
 
 
 def _find_loss(plan: Plan, report: Report) -> tuple[bool, str] | None:
@@ -152,8 +155,8 @@ def _find_loss(plan: Plan, report: Report) -> tuple[bool, str] | None:
     return None
 
 
-def _describe(batch: Batch, index: int) -> str:
-    axis = batch.axes[index]
+def _describe(batch: Batch, axis: Axis) -> str:
+    index = batch.axes.index(axis)
     along = [
         f.name for f in batch.fields if f.axis == index and f.is_padded and f.name != axis.source
     ]

@@ -118,9 +118,13 @@ class Experiment:
         size = measure(self)
         if size <= self.precision.tolerance * leeway:
             return 0.0
-        if _MARGIN * measure(self._repeated) > size:
+        noise = measure(self._repeated)
+        # One repeat can land close by luck, so a model that is random gets a wide berth.
+        if noise > self.changed.subject.precision.tolerance * leeway and noise * 100 > size:
             raise TooRandom
-        return 0.0 if not self.same_shapes and _MARGIN * measure(self._jittered) > size else size
+        if not self.same_shapes:
+            noise = max(noise, measure(self._jittered))
+        return 0.0 if _MARGIN * noise > size else size
 
     @cached_property
     def _repeated(self) -> Experiment:

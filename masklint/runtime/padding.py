@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as default
 from typing import Any
@@ -17,6 +17,7 @@ from masklint.runtime.framework import Array
 _USUAL_VALUES = (0, -1, -100, "", b"")
 MASK_NAME = re.compile(r"mask|valid|pad|keep|present", re.IGNORECASE)
 LENGTHS_NAME = re.compile(r"(?<![a-z])(seq)?(len|lens|lengths?)(?![a-z])", re.IGNORECASE)
+_CANDIDATES = 4
 _SHORTEST_UNDECLARED = 4  # Fewer columns than this are more likely features than steps.
 
 
@@ -40,21 +41,32 @@ class Hints:
 
 def infer_padding(batch: Batch, hints: Hints) -> Batch:
     """The batch with its padded axes, and each field tied to the axis it runs along."""
-    inputs = [field for field in batch.fields if field.role == "x"]
-    if hints.mask is not None:
-        axes = [_given_axis(batch, hints)]
-    else:
-        by_value = [axis for field in inputs for axis in _padded_by_value(field, inputs, hints)]
-        explicit = [axis for field in inputs for axis in _explicit(field, inputs, by_value, hints)]
-        # A mask outranks a guess from values: real tokens can equal the padding value.
-        guessed = [a for a in by_value if not any(_overrules(e, a, inputs) for e in explicit)]
-        axes = _widest(explicit) + _widest(guessed)
-        for field in batch.fields[len(inputs) :]:
-            for axis in _padded_by_value(field, inputs, hints):
-                _add_target_axis(axes, axis, field)
-    axes = [axis for axis in axes if axis.padded_share > 0]
-    fields = tuple(_tied(field, axes) for field in batch.fields)
+    axes = [_given_axis(batch, hints)] if hints.mask is not None else _find_axes(batch, hints)
+    return with_axes(batch, [axis for axis in axes if axis.padded_share > 0])
+
+
+def with_axes(batch: Batch, axes: list[Axis]) -> Batch:
+    fields = tuple(
+        _tied(replace(field, axis=None, is_padded=False), axes) for field in batch.fields
+    )
     return replace(batch, fields=fields, axes=tuple(axes))
+
+
+def _find_axes(batch: Batch, hints: Hints) -> list[Axis]:
+    inputs = [field for field in batch.fields if field.role == "x"]
+    by_value = [axis for field in inputs for axis in _padded_by_value(field, hints)]
+    if not by_value and hints.declared:
+        # Too little padding to tell from data, so take the model's word for its widest input.
+        widest = max(inputs, key=lambda field: field.array.shape[1:2])
+        by_value = _padded_by_value(widest, hints, trusted=hints.declared)
+    explicit = [axis for field in inputs for axis in _explicit(field, inputs, by_value, hints)]
+    # A mask outranks a guess from values: real tokens can equal the padding value.
+    guessed = [a for a in by_value if not any(_overrules(e, a, inputs) for e in explicit)]
+    axes = _widest(explicit) + _widest(guessed)
+    for field in batch.fields[len(inputs) :]:
+        for axis in _padded_by_value(field, hints):
+            _add_target_axis(axes, axis, field)
+    return axes
 
 
 def _given_axis(batch: Batch, hints: Hints) -> Axis:
@@ -128,35 +140,31 @@ def edge_runs(filled: Array, side: Side) -> Array:
     return np.where(inward.all(1), filled.shape[1], inward.argmin(1))
 
 
-def _padded_by_value(field: Field, inputs: list[Field], hints: Hints) -> list[Axis]:
+def _padded_by_value(field: Field, hints: Hints, trusted: Sequence[float] = ()) -> list[Axis]:
     """The best reading of `field` as sequences filled up with one value, if there is one."""
     array = field.array
     if array.ndim < 2 or array.shape[1] < 2 or not array.size or _could_be_classes(field):
         return []
-    is_input = field.role == "x"
-    # What the model declares is about its main input, and says little about narrower ones.
-    is_main = is_input and array.shape[1] == max(
-        f.array.shape[1] for f in inputs if f.array.ndim > 1 or f is field
-    )
-    readings = []
+    if field.role == "x" and hints.pad_value is not None:
+        trusted = [hints.pad_value]
+    readings, width = [], array.shape[1]
     for side in hints.sides:
-        edge = array[:, -1 if side == "right" else 0].reshape(len(array), -1)[:, 0]
-        values, counts = np.unique(edge, return_counts=True)
-        candidates = [*values[np.argsort(-counts)[:3]].tolist(), *hints.declared, 0]
-        given = is_input and hints.pad_value is not None
-        for value in [hints.pad_value] if given else dict.fromkeys(candidates):
-            if array.dtype.kind in "OSU" and not isinstance(value, (str, bytes)):
-                continue
+        for value in trusted or _edge_values(array, side):
             filled = filled_steps(array, value)
             runs = edge_runs(filled, side)
-            trusted = given or (is_main and value in hints.declared)
-            usual = value in _USUAL_VALUES or value != value or value in hints.declared
+            usual = value in (*_USUAL_VALUES, *hints.declared) or value != value
             if runs.any() and not filled.all() and (trusted or _is_padding(filled, runs, usual)):
                 shown = f"{value:g}" if isinstance(value, float) else repr(value)
-                width = array.shape[1]
-                axis = Axis(width - runs, width, side, field.name, f"with {shown}", value)
-                readings.append((trusted and runs.sum() * 2 > filled.sum(), runs.sum(), axis))
-    return [max(readings, key=lambda reading: reading[:2])[2]] if readings else []
+                readings.append(Axis(width - runs, width, side, field.name, f"with {shown}", value))
+    return sorted(readings, key=lambda axis: -axis.padded_share)[:1]
+
+
+def _edge_values(array: Array, side: Side) -> list[Any]:
+    """The commonest values that a row's outermost step is filled with."""
+    edge = array[:, -1 if side == "right" else 0].reshape(len(array), -1)
+    uniform = ((edge == edge[:, :1]) | (edge != edge)).all(1)
+    values, counts = np.unique(edge[uniform, 0], return_counts=True)
+    return list(values[np.lexsort((values != 0, -counts))[:_CANDIDATES]].tolist())
 
 
 def _is_padding(filled: Array, runs: Array, usual: bool) -> bool:

@@ -17,6 +17,7 @@ from masklint.runtime.crashes import Attempt, explain_crash, explain_traced_cras
 from masklint.runtime.experiment import Experiment, Run, TooRandom
 from masklint.runtime.explain import Explainer
 from masklint.runtime.loss_blame import explain_loss, in_loss, loss_gap
+from masklint.runtime.padding import with_axes
 from masklint.runtime.results import Check
 from masklint.runtime.rows import Selection
 from masklint.runtime.subject import RunFailed, Subject
@@ -52,7 +53,7 @@ class Plan:
         checks = self.checks
         self.progress("cutting the padding off a row")
         try:
-            first = self._unpadding(0)
+            first = self._first_experiment()
         except RunFailed as failure:
             checks.record(OUTPUTS[False], "skipped", f"an unpadded row does not run: {failure}")
             return
@@ -89,7 +90,7 @@ class Plan:
                 break
             self.progress("cutting the padding off another row")
             with checks.checking(OUTPUTS[False]):
-                other = self._unpadding(row)
+                other = self._unpadding(self.mixed.batch, row)
                 checks.results(other, training=False)
                 experiments += [other] if pads_new_axis or checks.failed else []
         return experiments
@@ -139,8 +140,8 @@ class Plan:
                 checks.modes.clear()
                 return
 
-    def _unpadding(self, row: int) -> Experiment:
-        padded = Run(self.subject, self.mixed.batch.take([row] * len(self.mixed.batch)))
+    def _unpadding(self, batch: Batch, row: int) -> Experiment:
+        padded = Run(self.subject, batch.take([row] * len(batch)))
         experiment = Experiment.unpadding(padded)
         forced: set[CallKey] = set()
         # Padded on the left to one length, steps have positions that cutting would shift.
@@ -150,6 +151,21 @@ class Plan:
                 break
             forced |= positional
             experiment = Experiment.unpadding(padded, forced)
+        return experiment
+
+    def _first_experiment(self) -> Experiment:
+        """Beside a sequence, an unmasked input that cannot be cut is features that end in 0."""
+        experiment = self._unpadding(self.mixed.batch, 0)
+        seen = experiment.changed.trace(False).seen.values()
+        masked = {s.shape[1] for s in seen if s.mask is not None and len(s.shape) > 1}
+        for axis in sorted(self.mixed.batch.axes, key=lambda axis: axis.width):
+            others = [other for other in self.mixed.batch.axes if other is not axis]
+            in_doubt = experiment.graft.grafted and not axis.is_explicit and axis.width not in masked
+            if in_doubt and any(other.lengths[0] < other.width for other in others):
+                batch = with_axes(self.mixed.batch, others)
+                without = self._unpadding(batch, 0)
+                if len(without.graft.grafted) < len(experiment.graft.grafted):
+                    experiment, self.mixed = without, Run(self.subject, batch)
         return experiment
 
     def _positional(self, experiment: Experiment) -> set[CallKey]:

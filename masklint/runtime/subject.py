@@ -130,7 +130,9 @@ class Subject:
         states = [layer.states for layer in self.layers if getattr(layer, "stateful", False)
                   and hasattr(layer, "states")]  # fmt: skip
         for variable in [*self.model.variables, *self.framework.tree.flatten(states)]:
-            if id(variable) not in untouched and hasattr(variable, "assign"):
+            # Seeds move on, so that a repeated run shows any draw that is still random.
+            is_state = hasattr(variable, "assign") and "seed" not in variable.name
+            if is_state and id(variable) not in untouched:
                 values = self.framework.to_numpy(variable)
                 self._saved += [] if values is None else [(variable, np.array(values))]
 

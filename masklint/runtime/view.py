@@ -98,13 +98,14 @@ class View:
         return self.length(seen) is not None
 
     def right_mask(self, seen: Seen, batch: Batch) -> Array:
-        rows, width = seen.shape[:2]
-        length = self._unpadded[seen.key].shape[1]
-        if axis := batch.axis_for(width, length):
-            return axis.real
+        """The mask that a tensor of any of the experiment's runs, on `batch`, should have."""
+        short = self._unpadded[seen.key]
+        (rows, width), length = seen.shape[:2], short.shape[1]
+        real = locate(_first_row(seen), _first_row(short), batch, self.tolerance)
         mask = np.zeros((rows, width), bool)
-        mask[:, span(length, width, batch.side_for(width, length))] = True
-        return mask
+        mask[:, real[1] if real else slice(None)] = True
+        axis = batch.axis_for(width, length)
+        return axis.real if axis and np.array_equal(axis.real[0], mask[0]) else mask
 
     def mask_state(self, seen: Seen) -> MaskState:
         short = self._unpadded.get(seen.key)
