@@ -1,0 +1,1 @@
+"""What the rules ask about: names, classes, Keras' own layers, and the flow of masks."""

@@ -1,0 +1,1 @@
+"""Runs the rules over sources, applies their fixes, and keeps the baseline."""

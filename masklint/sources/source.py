@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from functools import cached_property
 
 from masklint.errors import SourceError
@@ -37,6 +37,12 @@ class Source:
         return Span(
             max(line - above, 1), column + 1, max(end_line - above, 1), end_column + 1, cell
         )
+
+    def line_of(self, span: Span) -> int:
+        """The line of `code` on which a span starts."""
+        if span.cell is None:
+            return span.line
+        return span.line + self._header_lines[bisect_left(self._cell_numbers, span.cell)]
 
     def column(self, line: int, byte_offset: int) -> int:
         """`ast` counts bytes of UTF-8, and everything else counts characters."""

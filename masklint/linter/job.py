@@ -1,0 +1,28 @@
+"""What a worker is given for one file, and what it gives back."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from masklint.finding import Finding
+from masklint.sources.cache import Digests
+from masklint.sources.versions import Versions
+
+
+class Job(NamedTuple):
+    """Everything that findings depend on, apart from the content of files."""
+
+    path: str
+    roots: tuple[str, ...]  # Where imports start.
+    codes: tuple[str, ...]
+    versions: Versions
+
+
+class Outcome(NamedTuple):
+    findings: list[Finding]
+    files: Digests
+
+
+def internal_error(path: str, cause: str) -> Finding:
+    advice = "This is a fault in masklint. Please report it with the code that provokes it."
+    return Finding("MSK003", "error", cause, path, advice=advice)

@@ -1,0 +1,67 @@
+"""Takes a list of files to their findings, through the cache."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache
+
+from masklint.catalogue import PACKAGE_FOLDER, RULES_FOLDER, linter_codes
+from masklint.finding import Finding
+from masklint.linter.job import Job
+from masklint.sources.cache import Cache, digest
+from masklint.sources.discovery import import_roots
+from masklint.sources.settings import Settings
+from masklint.sources.versions import declared_versions, parse_version
+
+
+def jobs_for(files: Sequence[str], settings_of: Callable[[str], Settings]) -> list[Job]:
+    @cache
+    def codes(settings: Settings) -> tuple[str, ...]:
+        return tuple(code for code in linter_codes() if _is_on(code, settings))
+
+    @cache
+    def job_in(folder: str) -> Job:
+        settings = settings_of(folder)
+        given = settings.keras_version
+        versions = parse_version(given) if given else declared_versions(folder)
+        return Job("", import_roots(folder, settings), codes(settings), versions)
+
+    return [job_in(os.path.dirname(file))._replace(path=file) for file in files]
+
+
+def _is_on(code: str, settings: Settings) -> bool:
+    """A file that was not checked must not pass for clean, whatever is selected."""
+    if code in ("MSK001", "MSK003"):
+        return settings._replace(select=("", *settings.select)).enables(code)
+    return settings.enables(code)
+
+
+def lint(jobs: Sequence[Job], use_cache: bool, progress: Callable[[int], None]) -> list[Finding]:
+    folders = [os.path.join(PACKAGE_FOLDER, name) for name in ("", "analysis", "linter", "sources")]
+    stored = Cache([*folders, RULES_FOLDER]) if use_cache else None
+    found: dict[str, list[Finding]] = {}
+    for job in jobs if stored else ():
+        findings = stored.get(job.path, _context(job[1:])) if stored else None
+        if findings is not None:
+            found[job.path] = findings
+    remaining = [job for job in jobs if job.path not in found]
+    if remaining:
+        from masklint.linter.workers import check_all  # A run from the cache needs no analysis.
+
+        with closing(check_all(remaining)) as outcomes:
+            for job, (findings, files) in outcomes:
+                found[job.path] = findings
+                progress(len(found))
+                is_lasting = files.get(job.path) and all(f.code != "MSK003" for f in findings)
+                if stored and is_lasting:
+                    stored.put(job.path, _context(job[1:]), files, findings)
+    if stored:
+        stored.save()
+    return [finding for job in jobs for finding in found[job.path]]
+
+
+@cache
+def _context(settings: tuple[object, ...]) -> str:
+    return digest(ascii(settings).encode())

@@ -1,0 +1,72 @@
+"""A layer takes `mask` but does not hand it to the sublayer that needs it.
+
+## What goes wrong
+
+Keras passes a mask along with a tensor only until a raw operation makes a new tensor. After that a
+recurrent, attention or pooling sublayer has to be given it. Here the average of 2 and 4 counts two
+padded steps.
+
+```python
+import keras
+from keras import ops
+
+
+class Summary(keras.layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.pool = keras.layers.GlobalAveragePooling1D()
+
+    def call(self, steps, mask=None):
+        return self.pool(steps * 2)
+
+    def compute_mask(self, steps, mask=None):
+        return None
+
+
+print(Summary()(keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))))  # 1.5
+```
+
+It is an error when the mask is never used, and otherwise a warning.
+
+## Fix
+
+```diff
+-        return self.pool(steps * 2)
++        return self.pool(steps * 2, mask=mask)
+-print(Summary()(keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))))  # 1.5
++print(Summary()(keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))))  # 3.0
+```
+
+`MultiHeadAttention` takes it as `attention_mask=mask[:, None, :]`.
+
+## When to ignore
+
+When the input is never padded.
+"""
+
+from collections.abc import Iterator
+
+from masklint.analysis.findings import finding
+from masklint.analysis.trace import Trace
+from masklint.analysis.triage import Clue
+from masklint.finding import Finding
+
+CLUES = [(Clue.TAKES_MASK, Clue.LAYER_CALL, Clue.HAS_CONSUMER)]
+
+
+def check(trace: Trace) -> Iterator[Finding]:
+    layer, mask = trace.layer, trace.mask
+    if layer is None or mask is None:
+        return
+    for state, site, consumer, takes_mask in trace.needs:
+        if takes_mask and state.live.is_assumed and not trace.is_about_images:
+            argument = "attention_mask=mask[:, None, :]" if "Head" in consumer else "mask=mask"
+            yield finding(
+                site.within(trace.module),
+                f"`{layer.outline.name}` takes a mask but does not hand it to this {consumer}",
+                is_error=state.live.is_certain and layer.is_resolved and not mask.is_used,
+                label="this gets no mask",
+                effect=f"{consumer} reads the padded steps as data.",
+                advice=f"Pass it on: `{argument}`.",
+                notes=[*trace.mask_notes, state.site.note("the tensor loses it here")],
+            )

@@ -1,0 +1,73 @@
+"""`if mask:` asks a tensor for its truth, where `if mask is not None:` is meant.
+
+## What goes wrong
+
+The test passes while `mask` is `None`, so the layer seems to work. As soon as a mask arrives, it
+raises.
+
+```python
+import keras
+from keras import ops
+
+
+class Total(keras.layers.Layer):
+    def call(self, steps, mask=None):
+        if mask:
+            steps = ops.where(mask[:, :, None], steps, 0.0)
+        return ops.sum(steps, axis=1)
+
+    def compute_mask(self, steps, mask=None):
+        return None
+
+
+print(Total()(keras.layers.Masking()(ops.array([[[2.0], [4.0], [0.0]]]))))  # raises
+```
+
+Layers that take a list of inputs get a list of masks, and are not reported.
+
+## Fix
+
+```diff
+-        if mask:
++        if mask is not None:
+-print(Total()(keras.layers.Masking()(ops.array([[[2.0], [4.0], [0.0]]]))))  # raises
++print(Total()(keras.layers.Masking()(ops.array([[[2.0], [4.0], [0.0]]]))))  # 6.0
+```
+
+`--unsafe-fixes` makes this change.
+
+## When to ignore
+
+When `mask` is a Python switch. Rename it, because Keras fills in any parameter called `mask`.
+"""
+
+from collections.abc import Iterator
+
+from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.trace import Trace
+from masklint.analysis.triage import Clue
+from masklint.finding import Finding, Fix
+
+CLUES = [(Clue.TAKES_MASK, Clue.LAYER_CALL, Clue.TESTS_MASK)]
+
+
+def check(trace: Trace) -> Iterator[Finding]:
+    layer = trace.layer
+    if layer is None or trace.input_is_list:
+        return
+    for mask, site in trace.truth_tests:
+        # A `mask` that is only ever tested is a switch.
+        is_tensor = mask.origin is trace.mask and mask.origin.is_attached and mask.origin.is_used
+        if is_tensor and trace.is_here(site):
+            mended = f"{site.text} is not None"
+            is_negated = f"not {site.text}" in site.frame.scope.text
+            yield finding(
+                site,
+                f"`{site.text}` is a tensor, and has no truth value",
+                is_error=layer.is_resolved,
+                label="raises as soon as there is a mask",
+                effect="The layer works only while no mask reaches it.",
+                advice=f"Test `{mended}`.",
+                notes=[where_it_began(mask)],
+                fix=None if is_negated else Fix("Compare with `None`", (site.replaced(mended),)),
+            )

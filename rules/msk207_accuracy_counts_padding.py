@@ -1,0 +1,64 @@
+"""Accuracy is computed on zeroed predictions, so every padded position counts as correct.
+
+## What goes wrong
+
+A prediction that is multiplied by the mask becomes 0 at each padded position, which is just what the
+label is there. One of the two real predictions here is right.
+
+```python
+from keras import ops
+
+
+def masked_accuracy(labels, predictions):
+    keep = ops.cast(ops.not_equal(labels, 0), labels.dtype)
+    return ops.mean(ops.cast(ops.equal(labels, predictions * keep), "float32"))
+
+
+print(masked_accuracy(ops.array([4, 7, 0, 0]), ops.array([4, 2, 9, 9])))  # 0.75
+```
+
+It is an error when the mask is known to be one of padding.
+
+## Fix
+
+Compare first, and mask the matches.
+
+```diff
+-    return ops.mean(ops.cast(ops.equal(labels, predictions * keep), "float32"))
++    return ops.sum(ops.cast(ops.equal(labels, predictions), keep.dtype) * keep) / ops.sum(keep)
+-print(masked_accuracy(ops.array([4, 7, 0, 0]), ops.array([4, 2, 9, 9])))  # 0.75
++print(masked_accuracy(ops.array([4, 7, 0, 0]), ops.array([4, 2, 9, 9])))  # 0.5
+```
+
+## When to ignore
+
+When the padded matches are taken off again somewhere else.
+"""
+
+from collections.abc import Iterator
+
+from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.trace import Trace
+from masklint.analysis.triage import Clue
+from masklint.finding import Finding
+
+CLUES = [(Clue.EQUALITY, Clue.APPLIES_MASK)]
+
+
+def check(trace: Trace) -> Iterator[Finding]:
+    divided = [division.numerator.total for division in trace.divisions]
+    for reduction in trace.reductions:
+        zeroed = reduction.operand.zeroed_match
+        is_share = reduction.kind == "mean" or (reduction.kind == "sum" and reduction in divided)
+        if zeroed is None or not is_share or not trace.is_here(reduction.site):
+            continue
+        if trace.is_padding(zeroed.mask) and zeroed.mask.origin.pad_value in (0, None):
+            yield finding(
+                reduction.site,
+                "this accuracy counts every padded position as correct",
+                is_error=trace.is_surely_padding(zeroed.mask) and not zeroed.is_partial,
+                label="0 equals 0 at each padded position",
+                effect="The more padding there is, the better the model looks.",
+                advice="Compare first, then mask: `sum(matches * mask) / sum(mask)`.",
+                notes=[where_it_began(zeroed.mask), zeroed.site.note("padding becomes 0 here")],
+            )
