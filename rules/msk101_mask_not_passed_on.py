@@ -49,12 +49,12 @@ from collections.abc import Iterator
 from masklint.analysis.class_edits import add_compute_mask, declare_flag
 from masklint.analysis.classes import name_span
 from masklint.analysis.findings import finding
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.analysis.values import Items, Live, Steps
 from masklint.finding import Finding
 
-CLUES = [(Clue.TAKES_MASK, Clue.LAYER_CALL, Clue.UNDECLARED)]
+CLUES = [{Clue.TAKES_MASK, Clue.UNDECLARED}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

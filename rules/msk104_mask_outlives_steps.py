@@ -47,12 +47,12 @@ from collections.abc import Iterator
 
 from masklint.analysis.class_edits import add_compute_mask
 from masklint.analysis.findings import finding
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.analysis.values import Live, Steps
 from masklint.finding import Finding
 
-CLUES = [(Clue.LAYER_CALL, Clue.DECLARES, Clue.TOUCHES_TIME)]
+CLUES = [{Clue.DECLARES, Clue.TOUCHES_TIME}]
 _CHANGES = {Steps.POOLED: "removes", Steps.RESIZED: "resizes", Steps.REVERSED: "reverses"}
 _SLICE = re.compile(r"\w+\[:, *((?:[-\d: ]|self\.\w+)+)(?:, *(?::|\.\.\.))*\]")
 

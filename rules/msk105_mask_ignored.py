@@ -45,14 +45,12 @@ When axis 1 is not time, or the input is never padded.
 from collections.abc import Iterator
 
 from masklint.analysis.findings import finding
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
+from masklint.analysis.values import tensors_in
 from masklint.finding import Finding
 
-CLUES = [
-    (Clue.TAKES_MASK, Clue.LAYER_CALL, Clue.TOUCHES_TIME),
-    (Clue.LAYER_CALL, Clue.DECLARES, Clue.TOUCHES_TIME),
-]
+CLUES = [{Clue.TAKES_MASK, Clue.TOUCHES_TIME}, {Clue.DECLARES, Clue.TOUCHES_TIME}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
@@ -61,7 +59,8 @@ def check(trace: Trace) -> Iterator[Finding]:
         return
     if trace.mask_is_foreign or trace.has_other_mask:
         return
-    mixing = [reduction.site for reduction in trace.reductions if reduction.lets_padding_in]
+    behind_result = [one for result in tensors_in([trace.result]) for one in result.upstream]
+    mixing = [reduction.site for reduction in behind_result if reduction.lets_padding_in]
     mixing += [
         need.site for need in trace.needs if not need.takes_mask and need.state.live.is_assumed
     ]

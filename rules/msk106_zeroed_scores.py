@@ -37,12 +37,12 @@ Before a max of values that cannot be negative.
 from collections.abc import Iterator
 
 from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.analysis.values import Layout
 from masklint.finding import Finding
 
-CLUES = [(Clue.SOFTMAX, Clue.APPLIES_MASK)]
+CLUES = [{Clue.SOFTMAX_OF_ZEROED}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

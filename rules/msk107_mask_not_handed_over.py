@@ -47,11 +47,11 @@ When the input is never padded.
 from collections.abc import Iterator
 
 from masklint.analysis.findings import finding
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding
 
-CLUES = [(Clue.TAKES_MASK, Clue.LAYER_CALL, Clue.HAS_CONSUMER)]
+CLUES = [{Clue.TAKES_MASK, Clue.HAS_CONSUMER}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

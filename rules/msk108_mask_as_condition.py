@@ -44,11 +44,11 @@ When `mask` is a Python switch. Rename it, because Keras fills in any parameter 
 from collections.abc import Iterator
 
 from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding, Fix
 
-CLUES = [(Clue.TAKES_MASK, Clue.LAYER_CALL, Clue.TESTS_MASK)]
+CLUES = [{Clue.TESTS_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -50,11 +50,11 @@ from collections.abc import Iterator
 
 from masklint.analysis.classes import name_span
 from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding, Note
 
-CLUES = [(Clue.MAKES_KERAS_MASK,)]
+CLUES = [{Clue.MAKES_KERAS_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

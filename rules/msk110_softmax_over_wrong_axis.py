@@ -40,12 +40,12 @@ from collections.abc import Iterator
 
 from masklint.analysis.findings import finding, where_it_began
 from masklint.analysis.names import Evidence
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.analysis.values import Layout
 from masklint.finding import Finding
 
-CLUES = [(Clue.SOFTMAX, Clue.EXPANDS_MASK)]
+CLUES = [{Clue.SOFTMAX_OF_EXPANDED}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

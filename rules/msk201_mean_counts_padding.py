@@ -43,12 +43,12 @@ from collections.abc import Iterator
 from masklint.analysis.call_edits import atom, contains, reduction_call
 from masklint.analysis.findings import finding, where_it_began
 from masklint.analysis.names import Evidence
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Reduction, Trace
-from masklint.analysis.triage import Clue
 from masklint.analysis.values import Zeroing
 from masklint.finding import Finding, Fix
 
-CLUES = [(Clue.MEAN, Clue.APPLIES_MASK)]
+CLUES = [{Clue.MEAN_OF_ZEROED}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -37,12 +37,12 @@ from collections.abc import Iterator
 
 from masklint.analysis import names
 from masklint.analysis.findings import finding
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.analysis.values import Origin
 from masklint.finding import Finding
 
-CLUES = [(Clue.IS_LOSS, Clue.MASK)]
+CLUES = [{Clue.MASK_LEFT_OVER}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -42,11 +42,11 @@ from collections.abc import Iterator
 from masklint.analysis.call_edits import atom, contains, reduction_call
 from masklint.analysis.findings import finding, where_it_began
 from masklint.analysis.keras_facts import Cost
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Division, Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding, Fix
 
-CLUES = [(Clue.COUNTS_MASK,)]
+CLUES = [{Clue.DIVIDES_BY_COUNT}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -44,11 +44,11 @@ from collections.abc import Iterator
 from masklint.analysis.call_edits import with_keyword
 from masklint.analysis.findings import finding, where_it_began
 from masklint.analysis.sites import Site
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding, Fix
 
-CLUES = [(Clue.MENTIONS_LOSS, Clue.APPLIES_MASK)]
+CLUES = [{Clue.LOSS_TIMES_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -43,12 +43,12 @@ from collections.abc import Iterator
 
 from masklint.analysis.call_edits import with_keyword
 from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding, Fix
 from masklint.sources.versions import KERAS_2
 
-CLUES = [(Clue.MENTIONS_LOSS, Clue.WEIGHTS_BY_MASK)]
+CLUES = [{Clue.WEIGHTS_BY_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -46,11 +46,11 @@ from masklint.analysis.call_edits import library_of, reduction_call
 from masklint.analysis.findings import finding
 from masklint.analysis.frame import Frame
 from masklint.analysis.outline import Function
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Reduction, Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding, Fix
 
-CLUES = [(Clue.IS_LOSS, Clue.NUMPY)]
+CLUES = [{Clue.NUMPY_IN_LOSS}]
 _EAGER = re.compile(r"run_eagerly|run_functions_eagerly|py_func|numpy_function")
 
 

@@ -38,11 +38,11 @@ When the padded matches are taken off again somewhere else.
 from collections.abc import Iterator
 
 from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding
 
-CLUES = [(Clue.EQUALITY, Clue.APPLIES_MASK)]
+CLUES = [{Clue.COMPARES_ZEROED}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -47,11 +47,11 @@ from collections.abc import Iterator
 from masklint.analysis.class_edits import declare_flag
 from masklint.analysis.findings import finding, where_it_began
 from masklint.analysis.keras_facts import LAYERS, Role
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Need, Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding
 
-CLUES = [(Clue.MAKES_KERAS_MASK,)]
+CLUES = [{Clue.MAKES_KERAS_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

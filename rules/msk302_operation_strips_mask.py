@@ -38,11 +38,11 @@ When the model only ever sees sequences without padding.
 from collections.abc import Iterator
 
 from masklint.analysis.findings import finding, where_it_began
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clue
 from masklint.finding import Finding
 
-CLUES = [(Clue.MAKES_KERAS_MASK,), (Clue.LAYER_CALL, Clue.DECLARES, Clue.HAS_CONSUMER)]
+CLUES = [{Clue.MAKES_KERAS_MASK}, {Clue.DECLARES, Clue.HAS_CONSUMER}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:

@@ -122,6 +122,9 @@ def multiply(left: Value, right: Value, site: Site, is_logical: bool = False) ->
     if mask is None:
         is_normalised = _is_masked_total(values) or _is_masked_total(factor)
         return result._replace(
+            cost=None
+            if result.cost is Cost.MATCH and values.inputs and factor.inputs
+            else result.cost,
             zeroed=None if is_normalised else values.zeroed or factor.zeroed,
             penalty=values.penalty or factor.penalty,
             reduced_at=(values.reduced_at or factor.reduced_at)

@@ -47,6 +47,7 @@ def attribute(owner: Value, name: str, site: Site) -> Value:
     elif isinstance(owner, Tensor) and name == "_keras_mask":
         return masks.attached_mask(site)
     elif name in ("shape", "size", "ndim"):
+        masks.mark_foreign(owner, site)  # Code that asks a mask's rank expects several.
         return Tensor(is_size=True)
     elif isinstance(owner, Tensor) and name in _SAME_TENSOR:
         return owner

@@ -16,7 +16,7 @@ from masklint.finding import Note, Span
 FLAG = "supports_masking"
 _MAX_ANCESTORS = 200
 _PLAIN_BASES = ("object", "ABC", "Generic", "Protocol")
-_FLAG_LIKE = re.compile(r"(?i)su?p+o?r?t?s?_*mas?k|su\w{3,7}_mas?k?ing")
+_FLAG_LIKE = re.compile(r"su[a-z]{3,7}_*[mM]a")
 _NEAR_FLAG = re.compile(r"(?i)su?p+o?r?t?s?_*mas?k(s|in?g|ing_?|ed)?|su\w{3,7}_mas?k?ing")
 _NEAR_METHOD = re.compile(r"(?i)(?=c)c?om?p?ute?s?_*ma?s?k(s|ing)?|co\w{4,6}_mask")
 
@@ -161,6 +161,12 @@ def _is_keras(base: Class | External | None) -> bool:
         and base.library == "keras"
         and (base.last in LAYERS or base.last in LOSS_CLASSES or base.last == "Loss")
     )
+
+
+def has_odd_declaration(outline: Class) -> bool:
+    """Whether the class may set the flag or misspell `compute_mask`. Opens no other file."""
+    is_near = (name != "compute_mask" and _NEAR_METHOD.fullmatch(name) for name in outline.methods)
+    return bool(_FLAG_LIKE.search(outline.text)) or any(is_near)
 
 
 def name_span(definition: Class | Function) -> Span:

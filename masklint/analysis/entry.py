@@ -86,7 +86,10 @@ def _layer_inputs(layer: Lineage, parameters: cst.Parameters, frame: Frame) -> d
         frame.trace.mask = mask.origin if mask else None
     live = Live(origin, is_assumed=True) if origin and not layer.is_model else None
     name = first.name.value
-    inputs[name] = Tensor(inputs=frozenset({name}), carried=live, steps=Steps.KEPT, rank=3)
+    frame.flow.has_keras_mask = live is not None
+    inputs[name] = Tensor(inputs=frozenset({name}))
+    if origin or layer.gets_masks_on_purpose or layer.has_compute_mask:
+        inputs[name] = inputs[name]._replace(carried=live, steps=Steps.KEPT, rank=3)
     return inputs
 
 

@@ -65,6 +65,7 @@ def truth(node: cst.BaseExpression, frame: Frame) -> bool | None:
 
 
 def _name(node: cst.Name, frame: Frame) -> Value:
+    frame.mask_mentions += "mask" in node.value
     value = _KEYWORDS.get(node.value) or frame.get(node.value)
     if value is None:
         site = Site(node, frame)
@@ -76,6 +77,7 @@ def _name(node: cst.Name, frame: Frame) -> Value:
 
 
 def _attribute(node: cst.Attribute, frame: Frame) -> Value:
+    frame.mask_mentions += "mask" in node.attr.value
     return calls.attribute(evaluate(node.value, frame), node.attr.value, Site(node, frame))
 
 

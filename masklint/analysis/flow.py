@@ -26,7 +26,6 @@ from masklint.analysis.values import (
     Constant,
     Instance,
     Items,
-    Live,
     Lost,
     Method,
     Super,
@@ -39,7 +38,10 @@ from masklint.sources.versions import ALL_VERSIONS, Versions
 # Past these, a call's result is unknown. They keep the time linear in the size of the code.
 _MAX_CALL_DEPTH = 8
 _MAX_CALLS = 300
-_MAKES_SOMETHING = re.compile(r"(?i)mask|pad|loss|entropy|layers|keras|!=|equal|[<>]=? ?0")
+_SHORT_FUNCTION = 25
+_MAKES_SOMETHING = re.compile(r"(?i)mask|pad|loss|entropy|layers|!=|equal|[<>]=? ?0")
+_MAKER = re.compile(r"(?i)mask|pad|weight|embed|layer")
+_MAKES_KERAS_MASK = re.compile(r"(?i)embed|mask|encoder|token")
 _NO_ARGUMENTS = Arguments([], {}, is_open=True)
 
 
@@ -47,6 +49,7 @@ class Flow:
     def __init__(self, classes: Classes, trace: Trace) -> None:
         self.classes, self.project, self.trace = classes, classes.project, trace
         self.version_mattered = False
+        self.has_keras_mask = False  # Until there is one, sublayers are not worth following.
         self.sequentials: list[Builtin] = []
         self._erased: dict[int, tuple[Tensor, Lost]] = {}
         self._globals: dict[Variable, Value] = {}
@@ -111,12 +114,17 @@ class Flow:
         """Whether running `__init__` and `build` could tell anything useful about an attribute."""
         if instance.is_initialised:
             return False
-        pattern = rf"\.{re.escape(name)}\b[^=\n(]*=(?!=)(?! *[\w.]+ *$)"
-        if instance.arguments is not None:
-            pattern = rf"\.{re.escape(name)}\b[^=\n(]*=(?!=)"
-        if not instance.lineage.is_layer:
-            pattern += r"[^=]*(?i:loss|entropy|error|layers|keras)"
-        return any(re.search(pattern, outline.text, re.M) for outline in instance.lineage.outlines)
+        worth = r"[^=]*(?i:loss|entropy|error|embed|mask)"
+        if self.has_keras_mask or _MAKES_KERAS_MASK.search(name):
+            worth = r"(?! *[\w.]+ *$)" if instance.arguments is None else ""
+        elif instance.arguments is not None and not instance.lineage.is_layer:
+            worth = ""
+        assignment = re.compile(rf"(?m)\.{re.escape(name)}\b[^=\n(]*=(?!=){worth}")
+        return any(
+            assignment.search(outline.text)
+            or (instance.lineage.is_layer and "mask_zero" in outline.text)
+            for outline in instance.lineage.outlines
+        )
 
     def initialise(self, instance: Instance, site: Site) -> None:
         if instance.is_initialised:
@@ -167,14 +175,15 @@ class Flow:
         self, function: Function, owner: Value | None, arguments: Arguments, site: Site
     ) -> Value:
         """Goes into a function if it is given, or may make, something that bears on masks."""
-        is_given = any(
-            tensor.is_touched
-            or tensor.steps
-            or tensor.cost
-            or isinstance(tensor.carried, Live | Lost)
+        is_given = any(isinstance(value, Builtin) for value in arguments.all) or any(
+            tensor.mask or tensor.zeroed or tensor.counts or tensor.cost or tensor.is_sequence
             for tensor in tensors_in(arguments.all)
-        ) or any(isinstance(value, Builtin | Instance) for value in arguments.all)
-        if is_given or _MAKES_SOMETHING.search(function.text):
+        )
+        is_short = function.code.count("\n") < _SHORT_FUNCTION
+        may_make = _MAKES_SOMETHING.search(function.code) and (
+            is_short or _MAKER.search(function.name)
+        )
+        if is_given or may_make or "mask_zero" in function.text or "Masking(" in function.code:
             return self.invoke(function, owner, arguments, site)
         return opaque(arguments.all)
 

@@ -31,6 +31,7 @@ class Frame:
         self.closures: list[Closure] = []
         self.conditions = 0  # How many undecided branches enclose the current statement.
         self.loops = 0
+        self.mask_mentions = 0  # How many names with "mask" in them have been read.
         self.is_mask_free_path: bool = bool(caller and caller.frame.is_mask_free_path)
         # Each open branch writes to a layer of its own, so that joining costs only what changed.
         self._layers: list[Variables] = [{}]

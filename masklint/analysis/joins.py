@@ -106,9 +106,9 @@ def _join_tensors(a: Tensor, b: Tensor) -> Tensor:
         if both == {Steps.POOLED, Steps.UNTRACKED}:
             steps = Steps.POOLED
         else:
-            steps = (
-                Steps.MOVED if both <= {Steps.KEPT, Steps.MOVED, Steps.RESIZED} else Steps.UNTRACKED
-            )
+            is_sequence = a.is_sequence and b.is_sequence
+            moved = Steps.MOVED if Steps.MOVED in both else Steps.STRETCHED
+            steps = moved if is_sequence else Steps.UNTRACKED
     return derived((a, b))._replace(
         mask=mask,
         zeroed=zeroed,

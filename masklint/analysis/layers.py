@@ -77,6 +77,7 @@ def apply_builtin(layer: Builtin, arguments: Arguments, site: Site) -> Value:
 
 def _source(call: Application) -> Value:
     result = derived(call.inputs)._replace(library="keras", steps=Steps.KEPT, rank=3)
+    call.flow.has_keras_mask |= call.name == "Masking" or "mask_zero" in call.options.keywords
     if call.name == "Masking":
         mask = masks.attached_mask(call.site).mask
         zeroed = mask and Zeroing(mask, call.site, None)
@@ -194,12 +195,12 @@ def _window(call: Application) -> Value:
         return shapes.changed(call.output(), Steps.RESIZED, call.site)
     is_same = stride == 1 and (padding in ("same", "causal") or width == 1)
     result = call.output()
-    return result if is_same else result._replace(steps=min(result.steps, Steps.MOVED))
+    return result if is_same else result._replace(steps=min(result.steps, Steps.STRETCHED))
 
 
 def _resize(call: Application) -> Value:
     if call.options.constant(1, "strides") in (1, UNCLEAR) and "Pool" in call.name:
-        return call.output()._replace(steps=min(call.input.steps, Steps.MOVED))
+        return call.output()._replace(steps=min(call.input.steps, Steps.STRETCHED))
     return shapes.changed(call.output(), Steps.RESIZED, call.site)
 
 

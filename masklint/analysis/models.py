@@ -33,7 +33,7 @@ from masklint.analysis.values import (
 )
 from masklint.sources.versions import KERAS_3
 
-_MAKES_MASKS = re.compile(r"mask_zero|Masking|compute_mask|Embedding")
+_MAKES_MASKS = re.compile(r"mask_zero|Masking\(|def compute_mask|Embedding\(")
 MODEL_INPUT = Tensor(carried=BARE, steps=Steps.KEPT, library="keras")
 
 
@@ -46,6 +46,14 @@ def apply_custom(instance: Instance, arguments: Arguments, site: Site) -> Value:
     matters = isinstance(state, Live | Lost) or any(
         _MAKES_MASKS.search(outline.text) for outline in lineage.outlines
     )
+    for name, value in arguments.keywords.items():
+        if name != "mask":
+            masks.mark_foreign(value, site)
+    live = state.live if isinstance(state, Lost) else state
+    if (
+        isinstance(live, Live) and live.is_assumed
+    ):  # A sublayer that is handed a mask is on its own.
+        matters = not any(as_tensor(value).mask for value in arguments.all)
     if not lineage.is_resolved or not (matters or lineage.keras_base == "Embedding"):
         return opaque(arguments.all)
     mask = _incoming_mask(inputs, site)
@@ -54,9 +62,6 @@ def apply_custom(instance: Instance, arguments: Arguments, site: Site) -> Value:
     else:
         if "mask" in call.parameters:
             arguments = _with_mask(instance, arguments, mask, site)
-        for name, value in arguments.keywords.items():
-            if name != "mask":
-                masks.mark_foreign(value, site)
         result = flow.invoke(call, instance, arguments, site)
     output = result.values[0] if isinstance(result, Items) and result.values else result
     if not isinstance(output, Tensor) or isinstance(flow.as_it_stands(output).carried, Live):
@@ -112,6 +117,7 @@ def _after_call(
             return output._replace(
                 carried=state if made is NONE and isinstance(state, Lost) else None
             )
+        site.frame.flow.has_keras_mask = True
         live = state if isinstance(state, Live) else Live(site)
         return output._replace(carried=live, steps=Steps.KEPT)
     if lineage.flag is None or lineage.has_compute_mask:

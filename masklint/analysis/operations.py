@@ -262,9 +262,16 @@ def _positive(op: Operation) -> Value:
     return op.plain()._replace(is_non_negative=True, is_soft=True)
 
 
-@_handles("log cos rsqrt erf bias_add l2_normalize floor round mod logical_or sign")
+@_handles("log cos rsqrt erf bias_add l2_normalize floor round mod logical_or")
 def _any_number(op: Operation) -> Value:
     return op.plain()
+
+
+@_handles("sign")
+def _sign(op: Operation) -> Value:
+    """`sign(abs(x))` is an old way to find the real steps."""
+    is_mask = op.tensor.is_raw and op.tensor.is_non_negative
+    return masks.new_mask(op.site, subject=op.tensor) if is_mask else op.plain()
 
 
 @_handles("maximum minimum clip clamp clamp_min clip_by_value")

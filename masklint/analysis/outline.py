@@ -64,6 +64,16 @@ class Scope:
         return "\n".join(self.module.source.lines[self.line - 1 : self.end_line])
 
     @cached_property
+    def code(self) -> str:
+        """The text without signature and docstring, whose words mean nothing to triage."""
+        if not isinstance(self, Function):
+            return self.text
+        first = self.body[0]
+        is_docstring = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant)
+        start = self.body[is_docstring and len(self.body) > 1].lineno
+        return "\n".join(self.module.source.lines[start - 1 : self.end_line])
+
+    @cached_property
     def qualified_name(self) -> str:
         outer = self.parent.qualified_name if self.parent else ""
         return f"{outer}.{self.name}" if outer else self.name

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from bisect import bisect_left
+from functools import cache
 from typing import NamedTuple
 
 from masklint.analysis.keras_facts import LAYERS, LOSS_CLASSES, LOSS_FUNCTIONS, MERGE_FUNCTIONS
@@ -50,6 +51,12 @@ _KERAS_EXPORTS = (
 _MAX_HOPS = 100
 
 
+@cache
+def _canonical(spelling: str) -> str:
+    found = _KERAS_SPELLING.match(spelling)
+    return "keras" + spelling[found.end() :] if found else spelling
+
+
 class External(NamedTuple):
     """A name in a library, as it was imported."""
 
@@ -58,12 +65,11 @@ class External(NamedTuple):
     @property
     def name(self) -> str:
         """With every spelling of Keras turned into `keras`."""
-        found = _KERAS_SPELLING.match(self.spelling)
-        return "keras" + self.spelling[found.end() :] if found else self.spelling
+        return _canonical(self.spelling)
 
     @property
     def library(self) -> str:
-        return self.name.partition(".")[0]
+        return _canonical(self.spelling).partition(".")[0]
 
     @property
     def last(self) -> str:
@@ -85,6 +91,9 @@ class Modules:
     def __init__(self) -> None:
         self._loaded: dict[str, tuple[str, Module | SourceError]] = {}
         self._characters = 0
+
+    def has(self, path: str) -> bool:
+        return path in self._loaded
 
     def load(self, path: str) -> tuple[str, Module | SourceError]:
         """The file's digest, and its outline or the reason it has none."""

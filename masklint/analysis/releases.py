@@ -32,6 +32,8 @@ def implied_versions(module: Module) -> Versions:
         for name, spelling in imported.items()
         if spelling == "keras.backend"
     )
+    if "ImportError" not in code and "keras." in code:  # Old code often imports inside functions.
+        is_2 |= any(map(_ONLY_2.match, re.findall(r"from (keras\.[\w.]+) import", code)))
     is_3 = any(map(_ONLY_3.match, spellings)) or (
         "keras.ops." in code and re.search(r"(?m)^[^#\n]*\bkeras\.ops\.\w+\(", code) is not None
     )

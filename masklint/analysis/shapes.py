@@ -46,7 +46,7 @@ def changed(tensor: Tensor, steps: Steps, site: Site) -> Tensor:
         return tensor._replace(steps=steps, steps_changed_at=site, carried=carried)
     if tensor.steps in (Steps.UNRELATED, Steps.POOLED):
         return tensor
-    if steps is Steps.POOLED and tensor.steps in (Steps.RESIZED, Steps.REVERSED):
+    if steps is Steps.POOLED and tensor.has_time_on_axis_1:
         return tensor._replace(steps=steps, steps_changed_at=site, carried=BARE)
     return untracked(tensor)  # A second change may undo the first.
 

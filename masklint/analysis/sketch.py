@@ -1,253 +1,280 @@
-"""A rough, generous pass over `ast` that says what a function may do with masks. For triage."""
+"""A rough, generous pass over `ast` that says where masks may go in a function. For triage."""
 
 from __future__ import annotations
 
 import ast
+from enum import Enum, auto
+from functools import cache
 
 from masklint.analysis import names
 from masklint.analysis.classes import Classes
 from masklint.analysis.outline import Function, Scope, dotted
 
-_MAKERS = frozenset(
-    [
-        "equal",
-        "eq",
-        "not_equal",
-        "ne",
-        "greater",
-        "gt",
-        "greater_equal",
-        "ge",
-        "less",
-        "lt",
-        "less_equal",
-        "le",
-        "isnan",
-        "is_nan",
-        "isfinite",
-        "is_finite",
-        "sequence_mask",
-        "compute_mask",
-        "any",
-        "reduce_any",
-    ]
-)
-_APPLIERS = frozenset(
-    ["multiply", "multiply_no_nan", "mul", "mul_", "where", "switch", "masked_fill", "masked_fill_"]
-)
-_CLUE_OF = {
-    **dict.fromkeys(("mean", "reduce_mean", "average", "mse_loss", "l1_loss"), "MEAN"),
-    **dict.fromkeys(("softmax", "log_softmax", "max", "reduce_max", "amax"), "SOFTMAX"),
-    **dict.fromkeys(("equal", "eq"), "EQUALITY"),
+
+class Clue(Enum):
+    """Something that a function, or what it calls, may do."""
+
+    # About the `call` of a Keras layer.
+    TAKES_MASK = auto()
+    DECLARES = auto()  # Its class sets the flag or defines `compute_mask`.
+    UNDECLARED = auto()
+    TOUCHES_TIME = auto()  # It pools, cuts or mixes the steps of a sequence.
+    HAS_CONSUMER = auto()  # Its class has a sublayer that needs a mask.
+    TESTS_MASK = auto()
+    # About any function.
+    MAKES_KERAS_MASK = auto()
+    NUMPY_IN_LOSS = auto()
+    MASK_LEFT_OVER = auto()  # A loss has a mask that its result does not depend on.
+    LOSS_TIMES_MASK = auto()
+    WEIGHTS_BY_MASK = auto()
+    DIVIDES_BY_COUNT = auto()  # Something unmasked.
+    MEAN_OF_ZEROED = auto()
+    SOFTMAX_OF_ZEROED = auto()  # Or a maximum.
+    SOFTMAX_OF_EXPANDED = auto()  # Of scores that met a mask with an added axis.
+    COMPARES_ZEROED = auto()
+
+
+# What a value may be, as bits.
+_MASK, _SURE, _EXPANDED, _ZEROED, _COUNT, _TOUCHED, _LOSS = (1 << bit for bit in range(7))
+_NEW_MASK = _MASK | _SURE | _TOUCHED
+_LASTING = _TOUCHED | _EXPANDED | _LOSS
+_KINDS = {
+    name: kind
+    for kind, words in {
+        "makes": "isnan is_nan isfinite is_finite sequence_mask compute_mask any reduce_any sign",
+        "compare": "not_equal ne greater gt greater_equal ge less lt less_equal le",
+        "equal": "equal eq",
+        "product": "multiply multiply_no_nan mul mul_ logical_and Multiply",
+        "select": "where switch masked_fill masked_fill_",
+        "divide": "divide div truediv true_divide divide_no_nan div_no_nan",
+        "expand": "expand_dims unsqueeze",
+        "mean": "mean reduce_mean average",
+        "sum": "sum reduce_sum nansum count_nonzero",
+        "softmax": "softmax log_softmax max reduce_max amax",
+        "numbers": "matmul dot bmm einsum exp log sigmoid shape size range arange len isinstance "
+        "zeros_like ones_like zeros ones one_hot gather gather_nd take take_along_axis top_k cumsum",
+    }.items()
+    for name in words.split()
 }
-_SUMS = frozenset({"sum", "reduce_sum", "count_nonzero"})
-_FORMS = frozenset(
-    [
-        "cast",
-        "astype",
-        "float",
-        "double",
-        "half",
-        "bfloat16",
-        "bool",
-        "int",
-        "long",
-        "to",
-        "type",
-        "type_as",
-        "to_float",
-        "float32",
-        "identity",
-        "convert_to_tensor",
-        "as_tensor",
-        "constant",
-        "tensor",
-        "asarray",
-        "array",
-        "contiguous",
-        "clone",
-        "detach",
-        "cpu",
-        "cuda",
-        "copy",
-        "stop_gradient",
-        "expand_dims",
-        "unsqueeze",
-        "squeeze",
-        "reshape",
-        "view",
-        "flatten",
-        "ravel",
-        "transpose",
-        "permute",
-        "tile",
-        "permute_dimensions",
-        "broadcast_to",
-        "expand",
-        "expand_as",
-        "repeat",
-        "logical_not",
-        "logical_and",
-        "subtract",
-        "max",
-        "min",
-        "reduce_max",
-        "reduce_min",
-        "all",
-        "reduce_all",
-        "concat",
-        "concatenate",
-        "cat",
-    ]
-)
 _MAX_DEPTH = 6
+_Given = frozenset[tuple[str, int]]
+
+
+@cache
+def _by_name(name: str) -> int:
+    is_mask = (names.mask_evidence(name) or 0) > names.Evidence.VAGUE or name.startswith("mask_c")
+    return _NEW_MASK if name == "_keras_mask" else (_MASK | _TOUCHED) * is_mask
+
+
+@cache
+def _is_loss(name: str) -> bool:
+    return bool(names.LOSS.search(name)) or name in ("ce", "bce", "cce", "scce", "huber")
+
+
+def _compared(sides: list[ast.expr], bits: int) -> int:
+    """A comparison can make a mask only with a pad value, a range or another mask."""
+    for side in sides:
+        value = getattr(side, "value", None) if type(side) is ast.Constant else None
+        if isinstance(value, int | float) and not (value <= 0 or value >= 255 or bits & _MASK):
+            return bits & _TOUCHED
+        if isinstance(value, str):
+            return 0
+    return _NEW_MASK
 
 
 class Sketch:
     def __init__(self) -> None:
-        self.clues: set[str] = set()
-        self.returns_mask = False
+        self.clues: set[Clue] = set()
+        self.returned = 0
 
 
 class Sketcher:
     def __init__(self, classes: Classes) -> None:
         self.classes = classes
-        self._done: dict[tuple[Scope, frozenset[str]], Sketch] = {}
+        self._done: dict[tuple[Scope, _Given], Sketch] = {}
 
-    def of(self, scope: Scope, masks: frozenset[str] = frozenset(), depth: int = 0) -> Sketch:
-        """`masks` names the parameters that are given one."""
-        if (scope, masks) not in self._done:
-            self._done[scope, masks] = Sketch()
-            walker = _Walker(self, scope, self._done[scope, masks], set(masks), depth)
-            own = {id(child.node) for child in scope.children if scope.parent is None}
-            for statement in scope.body:
-                if id(statement) not in own:
-                    walker.visit(statement)
-        return self._done[scope, masks]
-
-
-def _is_named(name: str) -> bool:
-    return (names.mask_evidence(name) or 0) > names.Evidence.VAGUE or name.startswith("mask_c")
+    def of(self, scope: Scope, given: _Given = frozenset(), depth: int = 0) -> Sketch:
+        if (scope, given) not in self._done:
+            self._done[scope, given] = Sketch()
+            _Walker(self, scope, self._done[scope, given], dict(given), depth).walk()
+        return self._done[scope, given]
 
 
 class _Walker:
     def __init__(
-        self, sketcher: Sketcher, scope: Scope, sketch: Sketch, masks: set[str], depth: int
+        self, sketcher: Sketcher, scope: Scope, sketch: Sketch, held: dict[str, int], depth: int
     ) -> None:
         self._sketcher, self._scope, self._sketch = sketcher, scope, sketch
-        self._masks, self._depth, self._clues = masks, depth, sketch.clues
-        if isinstance(scope, Function) and "mask" in scope.parameters:
-            self._clues.add("MASK")
-        # A mask whose shape is known may be about, and not just one that is named so.
-        self._is_sure = bool(masks or self._clues)
+        self._held, self._depth, self._clues = held, depth, sketch.clues
+        self._has_mask = False
 
-    def visit(self, node: ast.AST) -> bool:
-        """Whether the node may be a mask."""
-        if isinstance(node, ast.Name):
-            return node.id in self._masks or _is_named(node.id)
-        if isinstance(node, ast.Constant):
-            return isinstance(node.value, str) and len(node.value) < 40 and _is_named(node.value)
-        if isinstance(node, ast.Attribute):
-            self._clues.add(_CLUE_OF.get(node.attr, ""))
-            return (
-                (self.visit(node.value) and node.attr in ("T", "data"))
-                or _is_named(node.attr)
-                or node.attr == "_keras_mask"
-            )
-        if isinstance(node, ast.Call):
+    def walk(self) -> None:
+        scope = self._scope
+        if isinstance(scope, Function):
+            self._has_mask = any(map(_by_name, scope.parameters))
+            if scope.name == "call" and "mask" in scope.parameters:
+                self._held["mask"] = _NEW_MASK
+        definitions = {id(child.node) for child in scope.children} if scope.parent is None else ()
+        for statement in scope.body:
+            if id(statement) not in definitions:
+                self._visit(statement)
+
+    def _note(self, clue: Clue, is_there: object) -> None:
+        if is_there:
+            self._clues.add(clue)
+
+    def _visit(self, node: ast.AST) -> int:
+        if type(node) is ast.Name:
+            return self._held.get(node.id, 0) | _by_name(node.id)
+        if type(node) is ast.Constant:
+            return _by_name(node.value) if type(node.value) is str and len(node.value) < 40 else 0
+        if type(node) is ast.Attribute:
+            bits = self._visit(node.value)
+            return _by_name(node.attr) or (bits if node.attr in ("T", "data", "values") else 0)
+        if type(node) is ast.Call:
             return self._call(node)
-        if isinstance(node, ast.BinOp):
+        if type(node) is ast.Assign:
+            return self._assign(node.targets, self._visit(node.value))
+        if type(node) is ast.BinOp:
             return self._binary(node.op, node.left, node.right)
-        if isinstance(node, ast.Assign):
-            self._is_sure |= any(
-                isinstance(part, ast.Compare)
-                for part in (node.value, *getattr(node.value, "args", ()))
-            )
-            return self._assign(node.targets, self.visit(node.value))
-        if isinstance(node, ast.AugAssign):
+        if type(node) is ast.AugAssign:
             return self._assign([node.target], self._binary(node.op, node.target, node.value))
+        if type(node) is ast.Raise or type(node) is ast.Assert or type(node) is ast.arguments:
+            return 0
+        return self._other(node)
+
+    def _other(self, node: ast.AST) -> int:
         if isinstance(node, ast.AnnAssign | ast.NamedExpr):
-            return self._assign([node.target], bool(node.value and self.visit(node.value)))
+            return self._assign([node.target], self._visit(node.value) if node.value else 0)
         if isinstance(node, ast.For | ast.comprehension):
-            self._assign([node.target], self.visit(node.iter))
-        is_mask = False
-        for child in ast.iter_child_nodes(node):
-            if not isinstance(child, ast.expr_context | ast.cmpop | ast.arguments):
-                is_mask |= self.visit(child)
-        if is_mask and self._is_sure and isinstance(node, ast.Subscript):
-            self._clues.add("EXPANDS_MASK")
-        if isinstance(node, ast.Compare):
-            if isinstance(node.ops[0], ast.Eq):
-                self._clues.add("EQUALITY")
-            return not isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn)
-        self._sketch.returns_mask |= is_mask and isinstance(node, ast.Return)
-        return is_mask
+            self._assign([node.target], self._visit(node.iter))
+        bits = 0
+        for field in node._fields:
+            child = getattr(node, field)
+            for part in child if type(child) is list else (child,):
+                if isinstance(part, ast.AST) and part._fields and field != "test":
+                    bits |= self._visit(part)
+        if type(node) is ast.Compare:
+            operator = type(node.ops[0])
+            self._note(Clue.COMPARES_ZEROED, bits & _ZEROED and operator is ast.Eq)
+            is_about_none = operator in (ast.Is, ast.IsNot, ast.In, ast.NotIn)
+            return 0 if is_about_none else _compared([node.left, *node.comparators], bits)
+        if type(node) is ast.Subscript and bits & _SURE and type(node.slice) is ast.Tuple:
+            return bits | _EXPANDED
+        if type(node) is ast.Return:
+            self._sketch.returned |= bits
+            self._note(Clue.MASK_LEFT_OVER, self._has_mask and not bits & _TOUCHED)
+        return bits
 
-    def _assign(self, targets: list[ast.expr], is_mask: bool) -> bool:
+    def _assign(self, targets: list[ast.expr], bits: int) -> int:
         for target in targets:
-            for node in getattr(target, "elts", [target]):
-                if isinstance(node, ast.Name) and (is_mask or _is_named(node.id)):
-                    self._masks.add(node.id)
-                    self._clues.add("MASK")
-                    self._is_sure |= is_mask and not _is_named(node.id)
-        return is_mask
+            for node in getattr(target, "elts", (target,)):
+                if type(node) is ast.Name:
+                    self._has_mask |= bool(bits & _MASK or _by_name(node.id))
+                    # A branch may skip this, so old bits stay, but not the one that rules out.
+                    self._held[node.id] = self._held.get(node.id, 0) & ~_TOUCHED | bits
+        return bits
 
-    def _binary(self, operator: ast.operator, left: ast.expr, right: ast.expr) -> bool:
-        sides = [self.visit(left), self.visit(right)]
+    def _binary(self, operator: ast.operator, left: ast.expr, right: ast.expr) -> int:
+        a, b = self._visit(left), self._visit(right)
+        if not a | b:
+            return 0
         has_literal = any(
             isinstance(getattr(side, "operand", side), ast.Constant) for side in (left, right)
         )
-        is_product = isinstance(operator, ast.Mult | ast.BitAnd)
-        if is_product and any(sides) and not has_literal:
-            self._clues.add("APPLIES_MASK")
-        has_ones = any(
-            "ones" in (dotted(getattr(side, "func", side)) or ("",))[-1] for side in (left, right)
-        )
-        keeps_form = isinstance(operator, ast.BitAnd) or (
-            has_literal and isinstance(operator, ast.Sub)
-        )
-        return all(sides) or (any(sides) and (keeps_form or has_ones))
+        if isinstance(operator, ast.Mult):
+            return (a | b) & ~_MASK if has_literal else self._product(a, b)
+        if isinstance(operator, ast.Add | ast.Sub) and not has_literal:
+            return (a | b) & (_LASTING | _COUNT) | a & b & _ZEROED
+        if isinstance(operator, ast.Div):
+            return self._quotient(a, b)
+        return a | b
 
-    def _call(self, node: ast.Call) -> bool:
+    def _product(self, a: int, b: int) -> int:
+        bits = a | b
+        if a & b & _MASK and not bits & _LOSS:
+            return bits
+        self._note(Clue.LOSS_TIMES_MASK, bits & _MASK and bits & _LOSS)
+        return bits | _ZEROED if bits & _MASK else bits
+
+    def _quotient(self, a: int, b: int) -> int:
+        self._note(Clue.DIVIDES_BY_COUNT, b & _COUNT and not a & _TOUCHED)
+        return a & ~_ZEROED | _TOUCHED if b & _COUNT else a | b & _LASTING
+
+    def _call(self, node: ast.Call) -> int:
         function = node.func
-        name = function.attr if isinstance(function, ast.Attribute) else getattr(function, "id", "")
-        on_mask = self.visit(function.value if isinstance(function, ast.Attribute) else function)
-        given = [self.visit(argument) for argument in node.args]
-        keywords = {keyword.arg or "" for keyword in node.keywords if self.visit(keyword.value)}
-        has_mask = on_mask or any(given) or bool(keywords)
-        self._clues.add(_CLUE_OF.get(name, ""))
-        if name == "Masking" or (
-            has_mask and (name in _APPLIERS or isinstance(function, ast.Call))
-        ):
-            self._clues.add("APPLIES_MASK")
-        if has_mask and name in ("expand_dims", "unsqueeze") and self._is_sure:
-            self._clues.add("EXPANDS_MASK")
-        self._is_sure |= name in _MAKERS
-        if has_mask and name in _SUMS:
-            self._clues.add("COUNTS_MASK")
-        if "sample_weight" in keywords or given[2:] == [True]:
-            self._clues.add("WEIGHTS_BY_MASK")
-        if name in _MAKERS or (has_mask and (name in _FORMS or name == "where")):
-            return True
-        callee = self._callee(dotted(function)) if self._depth < _MAX_DEPTH else None
-        if callee is None:
-            return _is_named(name) or (has_mask and name in self._scope.bindings)
-        places = callee.parameters[callee.takes_self :]
-        masks = keywords | {place for place, is_mask in zip(places, given, strict=False) if is_mask}
-        sketch = self._sketcher.of(callee, frozenset(masks), self._depth + 1)
-        self._clues |= sketch.clues
-        return sketch.returns_mask or _is_named(name)
+        inner = function.func if type(function) is ast.Call else function
+        name = getattr(inner, "attr", None) or getattr(inner, "id", "")
+        holder = function.value if type(function) is ast.Attribute else function
+        receiver = 0 if type(function) is ast.Name else self._visit(holder)
+        given = [self._visit(argument) for argument in node.args]
+        keywords = {keyword.arg or "": self._visit(keyword.value) for keyword in node.keywords}
+        bits = receiver
+        for more in (*given, *keywords.values()):
+            bits |= more
+        if name in _KINDS and not (name == "max" and type(function) is ast.Name):
+            return self._operation(_KINDS[name], bits, given, node)
+        table = function.value if type(function) is ast.Subscript else holder
+        is_loss = _is_loss(name) or any(map(_is_loss, dotted(table)))
+        if type(function) is ast.Name:
+            is_loss |= bool(self._held.get(name, 0) & _LOSS)
+        if bits:
+            weights = keywords.get("sample_weight", given[2] if len(given) == 3 and is_loss else 0)
+            self._note(Clue.WEIGHTS_BY_MASK, weights & _MASK)
+            self._note(Clue.MEAN_OF_ZEROED, len(given) == 2 and given[0] & given[1] & _ZEROED)
+        callee = self._callee(dotted(function), bits or is_loss or "mask" in name or "pad" in name)
+        if callee:
+            places = zip(callee.parameters[callee.takes_self :], given, strict=False)
+            held = frozenset(pair for pair in (*places, *keywords.items()) if pair[1])
+            sketch = self._sketcher.of(callee, held, self._depth + 1)
+            self._clues |= sketch.clues - {Clue.MASK_LEFT_OVER}
+            return sketch.returned | _by_name(name) | bits & _TOUCHED
+        if name == "Masking":
+            return _ZEROED
+        if name == "Lambda" and bits & _ZEROED:
+            self._clues |= {Clue.MEAN_OF_ZEROED, Clue.SOFTMAX_OF_ZEROED}
+        is_sublayer = type(holder) is ast.Name and holder.id == "self"
+        return (bits & _TOUCHED if is_sublayer else bits) | _by_name(name) | _LOSS * is_loss
 
-    def _callee(self, parts: tuple[str, ...]) -> Function | None:
-        scope, classes = self._scope, self._sketcher.classes
-        if len(parts) == 2 and parts[0] == "self" and isinstance(scope, Function) and scope.owner:
-            is_own = (
-                parts[1] in scope.owner.methods or names.LOSS.search(parts[1]) or "mask" in parts[1]
+    def _operation(self, kind: str, bits: int, given: list[int], node: ast.Call) -> int:
+        if kind in ("compare", "equal"):
+            self._note(Clue.COMPARES_ZEROED, bits & _ZEROED and kind == "equal")
+            return _compared(node.args, bits)
+        if kind == "makes":
+            return _NEW_MASK
+        if kind == "product":
+            return self._product(
+                given[0] if len(given) == 2 else 0, given[1] if len(given) == 2 else bits
             )
-            return classes.of(scope.owner).method(parts[1]) if is_own else None
-        if not parts or parts[-1][0].isupper():
+        if kind == "select":
+            fills = (ast.unparse(argument) for argument in node.args[-2:] if bits & _MASK)
+            is_zero = any(fill in ("0", "0.0") or "zero" in fill for fill in fills)
+            return bits | _ZEROED if is_zero else bits & ~_MASK
+        if kind == "divide" and len(given) == 2:
+            return self._quotient(*given)
+        if kind == "expand" and bits & _SURE:
+            return bits | _EXPANDED
+        if kind in ("mean", "sum"):
+            self._note(Clue.MEAN_OF_ZEROED, bits & _ZEROED and kind == "mean")
+            has_axis = node.keywords or len(node.args) != 1 or given == [0]
+            kept = bits & ~(_MASK if has_axis else _MASK | _ZEROED)
+            return kept | _COUNT * bool(bits & _MASK) | _LOSS * (kind == "mean")
+        if kind == "softmax":
+            self._note(Clue.SOFTMAX_OF_ZEROED, bits & _ZEROED)
+            self._note(Clue.SOFTMAX_OF_EXPANDED, bits & _EXPANDED and not bits & _MASK)
+        return bits & _TOUCHED if kind == "numbers" else bits
+
+    def _callee(self, parts: tuple[str, ...], may_be_foreign: object) -> Function | None:
+        """Other files are opened only for a call that bears on masks."""
+        scope, classes = self._scope, self._sketcher.classes
+        if not parts or parts[-1][0].isupper() or self._depth >= _MAX_DEPTH:
             return None
-        target = classes.project.resolve(
-            scope, parts, scope.end_line or len(scope.module.source.lines)
-        )
+        if parts[0] == "self" and isinstance(scope, Function) and scope.owner:
+            is_inherited = _is_loss(parts[-1]) or "mask" in parts[-1]
+            is_method = len(parts) == 2 and (parts[1] in scope.owner.methods or is_inherited)
+            return classes.of(scope.owner).method(parts[1]) if is_method else None
+        bindings = scope.module.bindings.get(parts[0])
+        if not bindings or not (may_be_foreign or isinstance(bindings[-1], Function)):
+            return None
+        target = classes.project.resolve(scope.module, parts, len(scope.module.source.lines) + 1)
         return target if isinstance(target, Function) else None

@@ -78,13 +78,13 @@ def _run_if(first: cst.If, frame: Frame) -> bool:
     node: cst.If | cst.Else | None = first
     is_about_masks = False
     while isinstance(node, cst.If):
+        mentions = frame.mask_mentions
         outcome = truth(node.test, frame)
         if outcome is not False:
             blocks.append(node.body.body)
         if outcome:
             break
-        if outcome is None and not is_about_masks:
-            is_about_masks = "mask" in frame.tree.root.code_for_node(node.test).lower()
+        is_about_masks |= outcome is None and frame.mask_mentions > mentions
         node = node.orelse
     else:
         blocks.append(node.body.body if node else ())

@@ -21,7 +21,6 @@ from masklint.analysis.values import (
     Lost,
     Mask,
     Origin,
-    Steps,
     Tensor,
     Value,
     tensors_in,
@@ -70,7 +69,7 @@ class Reduction:
         if operand.is_pairwise:
             return self.kind == "softmax"
         from_end = 1 - operand.rank if operand.rank else 1
-        return operand.steps is Steps.KEPT and self._has(1, from_end)
+        return operand.has_time_on_axis_1 and self._has(1, from_end)
 
     @property
     def lets_padding_in(self) -> bool:

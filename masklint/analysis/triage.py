@@ -1,190 +1,183 @@
 """Decides, from text and `ast` alone, which functions are worth LibCST's time.
 
-A rule lists the clues without which it cannot fire. A clue may be there for nothing, but it must
-never be missing: tests/test_triage.py checks that switching triage off changes no finding.
+A rule lists the clues without which it cannot fire. A clue may be there for nothing, but should
+never be missing: tests/linter/test_triage.py checks that switching triage off changes no finding.
+Substring tests come first, since they are many times faster than a regular expression.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
-from enum import Enum, auto
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from masklint.analysis import names
-from masklint.analysis.classes import Classes, Lineage
-from masklint.analysis.outline import Class, Function, Module, Scope
-from masklint.analysis.sketch import Sketcher
+from masklint.analysis.classes import Classes
+from masklint.analysis.outline import Class, Function, Import, Module, Scope
+from masklint.analysis.sketch import Clue, Sketcher
+from masklint.analysis.words import CONSUMERS, REDUCTIONS, has_any
 
-
-class Clue(Enum):
-    LAYER_CALL = auto()  # It is the `call` of a Keras layer.
-    TAKES_MASK = auto()  # It has a parameter named `mask`.
-    DECLARES = auto()  # Its class sets the flag or defines `compute_mask`.
-    UNDECLARED = auto()
-    TOUCHES_TIME = auto()  # It may pool, cut or mix the steps of a sequence.
-    HAS_CONSUMER = auto()  # It, or its class, names a layer that needs a mask.
-    MAKES_KERAS_MASK = auto()  # It, or something it uses, has Keras attach a mask.
-    IS_LOSS = auto()  # It is named as a loss or a metric, or takes `y_true` and `y_pred`.
-    MENTIONS_LOSS = auto()
-    TESTS_MASK = auto()  # `if mask`
-    NUMPY = auto()  # It calls a reduction on a name that may be NumPy.
-    # These come from the sketch of the function and of what it calls.
-    MEAN = auto()
-    SOFTMAX = auto()  # Or a maximum.
-    EQUALITY = auto()
-    MASK = auto()
-    APPLIES_MASK = auto()
-    COUNTS_MASK = auto()
-    EXPANDS_MASK = auto()  # It adds an axis to a mask.
-    WEIGHTS_BY_MASK = auto()
-
-
-_CONSUMER = r"LSTM|GRU|RNN|Bidirectional|Attention\(|Pool(ing)?1D|Flatten"
 _TIME = re.compile(
     r"[=,(\[]\s*(1|-2)\s*[,)\]]|\[\s*:\s*,(?!\s*(:\s*[,\]]|None))|\[\.\.\.,.*,|einsum|softmax|"
     r"pad\(|reshape|squeeze|(sum|mean|max|min)\(.*-1"
 )
-_TIME_LAYER = re.compile(rf"{_CONSUMER}|1D\(")
-_CONSUMER_LAYER = re.compile(_CONSUMER)
-_KERAS_MASK = re.compile(r"mask_zero\b[^=\n,]*=\s*(True|1)|Masking\b")
-_OWN_MASK = re.compile(r"not_equal|!=|sequence_mask|equal\(|greater|> ?0")
-_BUILDS_INPUTS = re.compile(r"(?i)embed|mask|encod|input|token")
-_CALLED = re.compile(r"([A-Za-z_][\w.]*)\(")
-_LOSS_WORD = re.compile(r"loss|Loss|entropy|criterion|Error\(\)|Huber|cost|y_true")
-_MASK_WORD = re.compile(
-    r"(?i)mask|pad|ignor|!=|equal|\.(ne|eq|g[te]|l[te])\(|greater|less|[<>]|==|nan|finite|any\("
-)
-_WORDS = {
-    Clue.MEAN: re.compile(r"mean|average"),
-    Clue.SOFTMAX: re.compile(r"max\("),
-    Clue.COUNTS_MASK: re.compile(r"sum\(|count_nonzero"),
-    Clue.EQUALITY: re.compile(r"equal\(|\.eq\(|argmax|acc|correct|match"),
-}
+_CUTS_TIME = re.compile(r"[=,]\s*(1|-2)\s*[,)]|\[\s*:\s*,(?!\s*(:\s*[,\]]|None))|einsum|(?i:pool)")
+_TESTS_MASK = re.compile(r"(?:if|not|and|or)[ (]+mask\b(?! is|\.|\[| [=!]=)")
+_ASKS_FOR_MASK = re.compile(r"mask_zero\b[^=\n,]*=\s*(True|1)")
+_MASK_WORDS = ("mask", "Mask", "pad", "!=", "equal", ".ne(", ".eq(", ".g", "greater", "less")
+_MASK_SIGNS = (*_MASK_WORDS, ">", "<", "==", "nan", "finite", "any(")
+_OWN_MASK = ("equal(", "!=", "sequence_mask", "greater", ">")
+_LOSS_WORDS = ("loss", "Loss", "entropy", "criterion", "y_true")
+_BUILDS_INPUTS = re.compile(r"(?i)embed|mask|encod|input|token|layers")
 
 
 class Triage:
     """The clues in the functions of one module."""
 
     def __init__(self, module: Module, classes: Classes) -> None:
-        self.module, self.classes = module, classes
-        self.sketcher = Sketcher(classes)
-        self._makes_mask: dict[Scope, bool] = {}
+        self._module, self._classes = module, classes
+        self._sketcher = Sketcher(classes)
+        self._scopes = list(module.scopes())
+        self._functions = [scope for scope in self._scopes if isinstance(scope, Function)]
 
-    @cached_property
-    def by_name(self) -> dict[str, list[Function | Class]]:
-        found: dict[str, list[Function | Class]] = {}
-        for scope in self.module.scopes():
-            found.setdefault(scope.name, []).append(scope)
+    def clues(self) -> dict[Scope, set[Clue]]:
+        found: dict[Scope, set[Clue]] = {}
+        for scope in self._with_callers(self._may_reduce):
+            if has_any(scope.code, _MASK_SIGNS) or has_any(scope.code, _LOSS_WORDS):
+                found[scope] = self._flow_clues(scope)
+        for scope in self._near_keras_masks():
+            found.setdefault(scope, set()).add(Clue.MAKES_KERAS_MASK)
+        for function in self._functions:
+            if function.name == "call" and function.owner:
+                found.setdefault(function, set()).update(
+                    self._layer_clues(function, function.owner)
+                )
         return found
 
-    def makes_keras_mask(self, scope: Scope, depth: int = 3) -> bool:
-        if scope not in self._makes_mask:
-            self._makes_mask[scope] = False
-            owner = scope.owner if isinstance(scope, Function) else None
-            has_method = isinstance(scope, Class) and "compute_mask" in scope.methods
-            self._makes_mask[scope] = bool(
-                _KERAS_MASK.search(scope.text)
-                or (
-                    has_method
-                    and isinstance(scope, Class)
-                    and _OWN_MASK.search(scope.methods["compute_mask"].text)
-                )
-                or (owner and self.makes_keras_mask(owner, depth))
-                or (
-                    depth
-                    and any(self.makes_keras_mask(used, depth - 1) for used in self._used(scope))
-                )
+    def _may_reduce(self, scope: Scope) -> bool:
+        """A loss counts too, because its reduction may be in another file."""
+        return (
+            has_any(scope.code, REDUCTIONS)
+            or (
+                has_any(scope.text, _LOSS_WORDS)
+                and has_any(scope.code, ("*", "weight", "ulti", "where"))
             )
-        return self._makes_mask[scope]
+            or (isinstance(scope, Function) and "oss" in scope.qualified_name)
+        )
 
-    def _used(self, scope: Scope) -> Iterable[Scope]:
-        is_local = scope.module is self.module and _KERAS_MASK.search(self.module.source.code)
-        if is_local and scope is not self.module:
-            yield self.module
-        for name in dict.fromkeys(_CALLED.findall(scope.text)):
-            if is_local or _BUILDS_INPUTS.search(name):
-                if name.startswith("self.") and isinstance(scope, Class):
-                    target: object = self.classes.of(scope).method(name[5:])
-                else:
-                    target = self.classes.project.resolve(
-                        scope, tuple(name.split(".")), scope.end_line
-                    )
-                if isinstance(target, Function | Class):
-                    yield target
-        if is_local and isinstance(scope, Class):
-            yield from self.classes.of(scope).outlines
-
-
-class Clues:
-    """The clues in one function. Each is worked out when a rule first asks for it."""
-
-    def __init__(self, scope: Scope, triage: Triage) -> None:
-        self._scope, self._triage = scope, triage
-        self._function = scope if isinstance(scope, Function) else None
-        self._known: dict[Clue, bool] = {}
-
-    def allow(self, alternatives: Iterable[Iterable[Clue]]) -> bool:
-        return any(all(map(self._has, clues)) for clues in alternatives)
-
-    def _has(self, clue: Clue) -> bool:
-        if clue not in self._known:
-            self._known[clue] = bool(self._find(clue))
-        return self._known[clue]
-
-    def _find(self, clue: Clue) -> object:
-        scope, function = self._scope, self._function
-        owner = function.owner if function else None
-        match clue:
-            case Clue.LAYER_CALL:
-                return scope.name == "call" and self._lineage and self._lineage.is_layer
-            case Clue.TAKES_MASK:
-                return function and "mask" in function.parameters
-            case Clue.DECLARES:
-                return self._lineage and (self._lineage.flag or self._lineage.has_compute_mask)
-            case Clue.UNDECLARED:
-                return not self._has(Clue.DECLARES)
-            case Clue.TOUCHES_TIME:
-                return _TIME.search(self._nearby) or (owner and _TIME_LAYER.search(owner.text))
-            case Clue.HAS_CONSUMER:
-                return _CONSUMER_LAYER.search((owner or scope).text + self._nearby)
-            case Clue.MAKES_KERAS_MASK:
-                return scope.name != "get_config" and self._triage.makes_keras_mask(scope)
-            case Clue.IS_LOSS:
-                is_named = names.LOSS.search(scope.qualified_name) or names.METRIC.search(
-                    scope.qualified_name
-                )
-                return is_named or re.search(r"y_true|compile\(|def \w*loss", scope.text)
-            case Clue.MENTIONS_LOSS:
-                return _LOSS_WORD.search(scope.text) or _LOSS_WORD.search(scope.qualified_name)
-            case Clue.TESTS_MASK:
-                return re.search(r"(?:if|not|and|or)[ (]+mask\b(?! is|\.|\[| [=!]=)", self._nearby)
-            case Clue.NUMPY:
-                return "numpy" in scope.module.source.code and re.search(
-                    r"\b(np|numpy)\.(sum|mean|average|count_nonzero|max|min|std|var)\(", scope.text
-                )
-        words = _WORDS.get(clue)
-        is_possible = words is None or words.search(self._nearby) or self._has(Clue.MENTIONS_LOSS)
-        return is_possible and _MASK_WORD.search(self._nearby) and clue.name in self._sketch
+    def _with_callers(self, is_seed: Callable[[Scope], object]) -> list[Scope]:
+        """The seeds, and whatever in the module calls one of them, however indirectly."""
+        candidates: list[Scope] = [self._module, *self._functions]
+        reached = dict.fromkeys(filter(is_seed, candidates))
+        pending = list(reached)
+        while pending:
+            scope = pending.pop()
+            owner = scope.owner if isinstance(scope, Function) else None
+            name = (
+                owner.name if owner and scope.name in ("__init__", "call", "build") else scope.name
+            )
+            for caller in self._callers.get(name, ()):
+                if caller not in reached:
+                    reached[caller] = None
+                    pending.append(caller)
+        return list(reached)
 
     @cached_property
-    def _lineage(self) -> Lineage | None:
-        owner = self._function.owner if self._function else None
-        return self._triage.classes.of(owner) if owner else None
+    def _callers(self) -> dict[str, list[Scope]]:
+        callers: dict[str, list[Scope]] = {}
+        defined = {scope.name for scope in self._scopes} - {"__init__", "forward", "call"}
+        for scope in (self._module, *self._functions):
+            # Reversed, each call is a literal bracket and then a name, which is found fast.
+            for name in set(re.findall(r"\((\w+)(?:\.fles|(?![\w.]))", scope.code[::-1])):
+                if name[::-1] in defined:
+                    callers.setdefault(name[::-1], []).append(scope)
+        return callers
 
-    @cached_property
-    def _sketch(self) -> set[str]:
-        return self._triage.sketcher.of(self._scope).clues
+    def _flow_clues(self, scope: Scope) -> set[Clue]:
+        clues = set(self._sketcher.of(scope).clues)
+        if Clue.MASK_LEFT_OVER in clues or "np." in scope.code or "numpy." in scope.code:
+            is_named = names.LOSS.search(scope.qualified_name) or scope.name.endswith("_step")
+            if not (is_named or "y_true" in scope.text or re.search(r"def \w*loss", scope.code)):
+                return clues - {Clue.MASK_LEFT_OVER}
+            if re.search(
+                r"(np|numpy)\.(sum|mean|average|count_nonzero|max|min|std|var)\(", scope.code
+            ):
+                clues.add(Clue.NUMPY_IN_LOSS)
+        return clues
 
-    @cached_property
-    def _nearby(self) -> str:
-        """Its text, with that of the module's functions that it reaches."""
-        reached = [self._scope]
-        for scope in reached:
-            for name in dict.fromkeys(_CALLED.findall(scope.text)):
-                holder, _, last = name.rpartition(".")
-                for other in self._triage.by_name.get(last, ()) if holder in ("", "self") else ():
-                    is_reachable = isinstance(other, Function) and bool(holder) == bool(other.owner)
-                    if is_reachable and other not in reached and len(reached) < 40:
-                        reached.append(other)
-        return "\n".join(scope.text for scope in reached)
+    def _layer_clues(self, call: Function, owner: Class) -> Iterable[Clue]:
+        lineage = self._classes.of(owner)
+        if not lineage.is_layer:
+            return ()
+        takes_mask = "mask" in call.parameters
+        declares = lineage.flag or lineage.has_compute_mask
+        if not (takes_mask or declares):
+            return ()
+        if not takes_mask and any("mask" in name for name in call.parameters):
+            # It is handed its masks, so only the fate of the time axis is in question.
+            return [Clue.DECLARES, Clue.TOUCHES_TIME] if _CUTS_TIME.search(call.code) else []
+        helpers = (m for m in owner.methods.values() if f".{m.name}(" in owner.text)
+        local = (f for f in self._functions if not f.owner and f"{f.name}(" in owner.text)
+        code = "\n".join(
+            s.code for s in (call, *helpers, *local) if s.name not in ("__init__", "build")
+        )
+        is_composite = has_any(owner.text, CONSUMERS) or len(lineage.outlines) > 1
+        present = {
+            Clue.TAKES_MASK: takes_mask,
+            Clue.DECLARES: declares,
+            Clue.UNDECLARED: not declares,
+            Clue.HAS_CONSUMER: is_composite,
+            Clue.TESTS_MASK: takes_mask and _TESTS_MASK.search(code),
+            Clue.TOUCHES_TIME: is_composite or "1D(" in owner.text or _TIME.search(code),
+        }
+        return [clue for clue, is_there in present.items() if is_there]
+
+    def _near_keras_masks(self) -> list[Scope]:
+        code = self._module.source.code
+        imported = self._imported_makers() if has_any(code, CONSUMERS) else []
+        if not (imported or "mask_zero" in code or "Masking" in code or "compute_mask" in code):
+            return []
+
+        def makes(scope: Scope) -> bool:
+            return _makes_mask(scope) or any(f"{name}(" in scope.code for name in imported)
+
+        def is_seed(scope: Scope) -> bool:
+            owner = scope.owner if isinstance(scope, Function) else None
+            if owner and scope.name in ("call", "build", "__init__", "compute_loss"):
+                return any(makes(base) for base in self._classes.of(owner).outlines)
+            if scope is self._module and "(" not in scope.code:
+                return False
+            is_shared = makes(self._module) and has_any(scope.code, CONSUMERS)
+            return (
+                makes(scope) or is_shared or bool(owner and "self." in scope.code and makes(owner))
+            )
+
+        seeds = self._with_callers(is_seed)
+        users = {
+            s.owner for s in seeds if isinstance(s, Function) and s.name in ("__init__", "build")
+        }
+        return seeds + [
+            owner.methods["call"] for owner in users if owner and "call" in owner.methods
+        ]
+
+    def _imported_makers(self) -> list[str]:
+        """Names from the project's other files that have Keras attach a mask."""
+        module, found = self._module, []
+        for name, bindings in module.bindings.items():
+            if isinstance(bindings[-1], Import) and _BUILDS_INPUTS.search(name):
+                for use in set(re.findall(rf"{re.escape(name)}[\w.]*(?=\()", module.source.code)):
+                    parts = tuple(use.split("."))
+                    if _BUILDS_INPUTS.search(parts[-1]):
+                        target = self._classes.project.resolve(module, parts, bindings[-1].line + 1)
+                        if isinstance(target, Function | Class) and _makes_mask(target):
+                            found.append(use)
+        return found
+
+
+def _makes_mask(scope: Scope) -> bool:
+    method = scope.methods.get("compute_mask") if isinstance(scope, Class) else None
+    return bool(
+        "Masking(" in scope.text
+        or _ASKS_FOR_MASK.search(scope.text)
+        or (method and has_any(method.code, _OWN_MASK))
+    )

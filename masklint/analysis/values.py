@@ -109,7 +109,8 @@ class Steps(IntEnum):
     REVERSED = 3
     UNTRACKED = 4
     MOVED = 5  # Still a sequence, on some axis.
-    KEPT = 6  # Still axis 1.
+    STRETCHED = 6  # Still axis 1, of some length.
+    KEPT = 7
 
 
 class Tensor(NamedTuple):
@@ -137,6 +138,10 @@ class Tensor(NamedTuple):
     steps: Steps = Steps.UNRELATED
     steps_changed_at: Site | None = None
     rank: int | None = None
+
+    @property
+    def has_time_on_axis_1(self) -> bool:
+        return self.is_sequence and self.steps is not Steps.MOVED
 
     @property
     def is_sequence(self) -> bool:

@@ -7,13 +7,13 @@ from functools import cache, cached_property, partial
 from importlib import import_module
 from types import ModuleType
 
-from masklint.analysis.classes import Classes, Lineage
+from masklint.analysis.classes import Classes, Lineage, has_odd_declaration
 from masklint.analysis.findings import LayerClass
 from masklint.analysis.outline import Class, Module, Scope
 from masklint.analysis.project import Modules, Project
 from masklint.analysis.releases import implied_versions
 from masklint.analysis.trace import Trace
-from masklint.analysis.triage import Clues, Triage
+from masklint.analysis.triage import Triage
 from masklint.analysis.values import Steps
 from masklint.catalogue import rule_modules
 from masklint.errors import SourceError
@@ -33,12 +33,14 @@ def _rules(codes: tuple[str, ...], entry: str) -> dict[str, ModuleType]:
 
 
 def check_file(job: Job, modules: Modules, triage: bool = True) -> Outcome:
-    project = Project(modules, job.roots)
+    project, is_shared = Project(modules, job.roots), modules.has(job.path)
     module = project.load(job.path)
     if isinstance(module, SourceError):
         findings = [_unreadable(module, None)]
     else:
         findings = _Checker(job, module, project, triage).findings()
+    if not is_shared:  # Most files are imported by none, and memory that is reused is faster.
+        modules.forget(job.path)
     own = (finding._replace(path=job.path) for finding in findings if finding.code in job.codes)
     return Outcome(sorted(own, key=_place), project.files)
 
@@ -56,7 +58,7 @@ def _unreadable(error: SourceError, module: Module | None) -> Finding:
 class _Checker:
     def __init__(self, job: Job, module: Module, project: Project, triage: bool) -> None:
         self._job, self._module, self._classes = job, module, Classes(project)
-        self._triage = Triage(module, self._classes) if triage else None
+        self._clues = Triage(module, self._classes).clues() if triage else None
         self._found: dict[tuple[str, Span], Finding] = {}
         self._is_complete = not module.source.bad_cells
 
@@ -100,10 +102,10 @@ class _Checker:
         return [failure]
 
     def _check_class(self, outline: Scope) -> Iterator[Finding]:
-        if not isinstance(outline, Class) or (self._triage and "mas" not in outline.text.lower()):
+        if not isinstance(outline, Class) or not has_odd_declaration(outline):
             return
         lineage = self._classes.of(outline)
-        if (lineage.own_flags or lineage.misspelt_methods) and lineage.is_layer:
+        if lineage.is_layer:
             layer = LayerClass(lineage, cache(partial(self._output_steps, lineage)), self._versions)
             for code, rule in _rules(self._job.codes, "check_class").items():
                 yield from self._guarded(code, outline, partial(rule.check_class, layer))
@@ -113,10 +115,13 @@ class _Checker:
         return self._trace(call, self._versions[-1])[0].output.steps if call else Steps.UNTRACKED
 
     def _check_flow(self, scope: Scope) -> Iterator[Finding]:
-        rules = _rules(self._job.codes, "check")
-        if self._triage:
-            clues = Clues(scope, self._triage)
-            rules = {code: rule for code, rule in rules.items() if clues.allow(rule.CLUES)}
+        if self._clues is not None and not self._clues.get(scope):
+            return
+        rules = {
+            code: rule
+            for code, rule in _rules(self._job.codes, "check").items()
+            if self._clues is None or any(wanted <= self._clues[scope] for wanted in rule.CLUES)
+        }
         if not rules:
             return
         by_version: dict[str, list[Finding]] = {}

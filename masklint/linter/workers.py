@@ -12,9 +12,8 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from masklint.analysis.project import Modules
-from masklint.linter.engine import check_file
 from masklint.linter.job import Job, Outcome, internal_error
+from masklint.linter.sieve import Sieve
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -53,14 +52,12 @@ def with_deep_stack(work: Callable[[], _Result]) -> _Result:
     return results[0]
 
 
-def _check_batch(jobs: Sequence[Job], modules: Modules) -> list[Outcome]:
+def _check_batch(jobs: Sequence[Job], sieve: Sieve) -> list[Outcome]:
     def check(job: Job) -> Outcome:
         try:
-            return check_file(job, modules)
+            return sieve.check(job)
         except Exception as error:
             return _failed(job, f"masklint failed: {error!r}")
-        finally:
-            modules.trim()
 
     # Trees are many small objects, and the collector would scan them again and again.
     was_enabled = gc.isenabled()
@@ -87,9 +84,9 @@ def check_all(jobs: Sequence[Job]) -> Generator[tuple[Job, Outcome], None, None]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = min(cores or 1, _MAX_WORKERS, total // _BYTES_PER_WORKER)
     if workers < 2:
-        modules = Modules()
+        sieve = Sieve()
         for batch in batches:
-            yield from zip(batch, _check_batch(batch, modules), strict=True)
+            yield from zip(batch, _check_batch(batch, sieve), strict=True)
     else:
         yield from _in_processes(batches, workers)
 
@@ -144,7 +141,7 @@ def _in_processes(batches: list[list[Job]], workers: int) -> Iterator[tuple[Job,
 def _serve(pipe: Connection, parents_end: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers.
     parents_end.close()
-    modules = Modules()
+    sieve = Sieve()
     with suppress(EOFError, OSError):
         while True:
-            pipe.send(_check_batch(pipe.recv(), modules))
+            pipe.send(_check_batch(pipe.recv(), sieve))
