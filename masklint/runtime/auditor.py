@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ from masklint.runtime.state import preserved
 from masklint.runtime.subject import RunFailed, Subject
 from masklint.runtime.table import layer_rows
 
+_ONE_AT_A_TIME = threading.RLock()  # An audit patches Keras for the whole process.
 _NO_PADDING = (
     "found no padding in the data ({}). Pass rows of different lengths, padded along axis 1 "
     "as for training, or say where the padding is with `pad_value` or `mask`"
@@ -67,7 +69,7 @@ def audit(
         raise UsageError(f"expected a Keras model, a layer or a loss, not {model!r:.80}")
     hints = Hints(pad_value, side, None if mask is None else np.asarray(mask))
     framework = Framework(model)
-    with _quiet():
+    with _ONE_AT_A_TIME, _quiet():
         if isinstance(model, framework.keras.layers.Layer):
             subject = Subject(framework, model)
             report = Report(str(model.name), str(framework))
@@ -84,9 +86,8 @@ def audit(
             return report
         if not subject.is_model:
             selection = replace(selection, batch=with_noisy_padding(subject, selection.batch))
-        if not all(layer.built for layer in subject.layers):
-            # A failure here comes up again in the first watched run, which can explain it.
-            with preserved(framework, subject.model, attributes=False), suppress(Exception):
+        if not subject.model.built:  # It stays built, as after any first call.
+            with preserved(framework, subject.model, attributes=False):
                 subject.build(selection.batch)
         with preserved(framework, subject.model):
             audited = _experiment(subject, selection, report, progress or (lambda _stage: None))
@@ -106,6 +107,7 @@ def _read(subject: Subject, given: tuple[Any, Any, Any], hints: Hints, report: R
         x = make_inputs(subject, hints)
         report.inferred.append("no data was given, so the inputs are made up")
     batch = Batch.of(x, y, sample_weight)
+    subject.check_shapes(batch)
     return infer_padding(batch, with_declarations(hints, subject, batch))
 
 
@@ -114,7 +116,7 @@ def _experiment(
 ) -> Batch:
     """Fill in the report. Returns the batch as it was understood in the end."""
     fixed_length = any(tensor.shape[1:2] not in ((), (None,)) for tensor in subject.declared_inputs)
-    subject.check_shapes(selection.batch)
+    subject.build(selection.batch)
     subject.prepare()
     plan = Plan(subject, selection, fixed_length, progress)
     no_loss = None
@@ -125,7 +127,7 @@ def _experiment(
     checks = plan.checks
     report.causes = sorted(checks.causes, key=lambda cause: cause.finding.severity != "error")
     report.checks = [checks.outcomes[name] for name in ALL_CHECKS if name in checks.outcomes]
-    report.inferred += plan.notes
+    report.inferred += checks.notes
     if root := checks.view.trace.root if checks.view else plan.root:
         report.layers = layer_rows(subject.framework, root, checks.view)
     return plan.mixed.batch

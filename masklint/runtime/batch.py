@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from masklint.errors import UsageError
 from masklint.runtime.framework import Array
 
 Side = Literal["left", "right"]
+Shape = tuple[int, ...]
 ROLES = ("x", "y", "sample_weight")
 
 
@@ -120,24 +121,35 @@ class Batch:
             axes=tuple(replace(axis, lengths=axis.lengths[picked]) for axis in self.axes),
         )
 
-    def unpadded(self, output_steps: Iterable[tuple[int, int]] | None = None) -> Batch:
+    def unpadded(self, outputs: Sequence[tuple[Shape, Shape]] = ()) -> Batch:
         """Every row cut to the first row's lengths.
 
-        `output_steps` holds the padded and unpadded length of each of the model's outputs. Targets
-        are cut as their output is, which tells steps from classes that happen to be as many.
+        `outputs` holds the padded and unpadded shape of each of the model's outputs. Targets are
+        cut as their output is, which tells steps from classes that happen to be as many.
         """
-        steps = None if output_steps is None else list(output_steps)
         fields = []
         for field in self.fields:
             axis = None if field.axis is None else self.axes[field.axis]
             length = None if axis is None else int(axis.lengths[0])
-            if field.role != "x" and steps is not None and field.array.ndim > 1:
-                fitting = [short for width, short in steps if width == field.array.shape[1]]
-                length = length if length in fitting else min(fitting, default=None)
+            if field.role != "x" and field.array.ndim > 1:
+                length = self._target_length(field, length, outputs)
             side = (axis or self.axes[0]).side
             fields.append(field if length is None else _cut(field, length, side))
         axes = tuple(replace(axis, width=int(axis.lengths[0])) for axis in self.axes)
         return replace(self, fields=tuple(fields), axes=axes)
+
+    def _target_length(
+        self, field: Field, own: int | None, outputs: Sequence[tuple[Shape, Shape]]
+    ) -> int | None:
+        shape, rows = field.array.shape, len(self)
+        if not field.is_padded and (shape, shape) in outputs:
+            return None
+        sizes = [pair for long, short in outputs for pair in zip(long, short, strict=False)]
+        sizes += [(long[0] // rows, short[0] // rows) for long, short in outputs if long and short]
+        shrunk = [length for width, length in sizes if length < width == shape[1]]
+        if shrunk:
+            return own if own in shrunk else min(shrunk)
+        return own if field.is_padded else None
 
     def without_guesses(self) -> Batch:
         """The batch with no time axis for inputs that show no padding of their own."""

@@ -68,13 +68,14 @@ class Detective:
         bare = self.badly_masked(reader.inputs)
         if bare and self._is_cured(reader, bare):
             return replace(self.origin(bare, reader), reader=reader)
-        # The layer after a Flatten has no way to know which of its inputs are padding.
-        seen = reader.inputs[0] if reader.is_leaf and len(reader.inputs) == 1 else None
-        while seen and seen.source and view.is_sequence(seen) and len(seen.shape) == 2:
-            call = seen.source.call
-            if isinstance(call.layer, (self.layers.Flatten, self.layers.Reshape)):
+        # After these layers no mask could say which inputs are padding.
+        for call in _chain_before(reader):
+            [given], layer = call.inputs, call.layer
+            if isinstance(layer, self.layers.Permute) and view.mask_state(given) == "right":
+                return Blame("dropped", call, reader)
+            is_flat = len(call.outputs[0].shape) == 2 and view.is_sequence(given)
+            if is_flat and isinstance(layer, (self.layers.Flatten, self.layers.Reshape)):
                 return Blame("reads", call, reader)
-            seen = call.inputs[0] if seen.source.kind == "output" and call.inputs else seen.source
         return Blame("reads", reader, reader)
 
     def badly_masked(self, tensors: Iterable[Seen]) -> list[Seen]:
@@ -154,6 +155,14 @@ class Detective:
             if seen in found and found[seen].fault != "never made":
                 return found[seen]
         return next((found[seen] for seen in reversed(earlier) if seen in found), None)
+
+
+def _chain_before(call: Call) -> Iterator[Call]:
+    """The built-in layers of one input that lead up to this one, if it is such, nearest first."""
+    while call.is_leaf and len(call.inputs) == 1 and (source := call.inputs[0].source):
+        call = source.call
+        if call.is_leaf and len(call.inputs) == 1 and call.outputs:
+            yield call
 
 
 def _first_loss(blames: list[Blame]) -> Blame | None:

@@ -39,6 +39,7 @@ class Checks:
         self.subject = subject
         self.modes: list[bool] = []  # The values of `training` for which the model has a step.
         self.causes: list[Cause] = []
+        self.notes: list[str] = []
         self.outcomes: dict[str, Check] = {}
         self.view: View | None = None  # The comparison that shows the first cause best.
 
@@ -81,18 +82,13 @@ class Checks:
     def results(self, experiment: Experiment, training: bool) -> None:
         """The outputs, and whatever layers give to `add_loss`."""
         name = OUTPUTS[training]
-
-        def measure(experiment: Experiment) -> float:
-            view = experiment.view(training)
-            return view.size(view.trace.results)
-
         with self.checking(name):
             view = experiment.view(training)
             self.view = self.view or view
             if not any(view.moves(seen).size for seen in view.trace.root.outputs):
                 if not experiment.same_shapes:
                     self.record(name, "skipped", "they cannot be lined up with the unpadded ones")
-            elif size := experiment.effect(measure):
+            elif size := experiment.effect(partial(results_gap, training=training)):
                 in_outputs = view.size(view.trace.root.outputs) > view.tolerance
                 name = name if in_outputs else LOSS[training]
                 what = f"the {name}" if in_outputs else "the penalty"
@@ -101,23 +97,31 @@ class Checks:
                     return
                 self.view, explainer = view, Explainer(self.subject.framework)
                 for blame in Detective(view).explain(view.trace.results):
-                    self.add(name, explainer.finding(blame), size, _effect(what, size, experiment))
+                    self.add(
+                        name,
+                        explainer.finding(blame),
+                        size,
+                        describe_effect(what, size, experiment),
+                    )
 
     def consequences(self, experiment: Experiment) -> None:
-        """With the outputs moved, all that is computed from them moves too."""
-        for name, measure, leeway in self._step_measures(experiment):
-            with self.checking(name):
-                if (size := measure(experiment)) > experiment.precision.tolerance * leeway:
-                    self._fold(name, f"the {name}", size)
+        """With the outputs moved, the loss moves too."""
+        for training in self.modes:
+            if (size := loss_gap(experiment, training)) > experiment.precision.tolerance:
+                self._fold(LOSS[training], f"the {LOSS[training]}", size)
 
     def _fold(self, name: str, what: str, size: float) -> None:
         cause = next(cause for cause in self.causes if cause.finding.severity == "error")
         if self.outcomes.get(name) != Check(name, "failed"):
-            cause.consequences.append(_effect(what, size))
+            cause.consequences.append(describe_effect(what, size))
         self.record(name, "failed")
 
     def steps(self, experiment: Experiment) -> None:
         """The model's own test and training steps, given outputs that agree."""
+        with self.checking(LOSS[self.modes[0]]):
+            self._steps(experiment)
+
+    def _steps(self, experiment: Experiment) -> None:
         found = False
         for name, measure, leeway in self._step_measures(experiment):
             with self.checking(name):
@@ -132,7 +136,7 @@ class Checks:
                 else:
                     explain = explain_gradients if name == GRADIENTS else explain_updates
                     finding = explain(experiment, _variable_gaps(experiment, name))
-                self.add(name, finding, size, _effect(f"the {name}", size, experiment))
+                self.add(name, finding, size, describe_effect(f"the {name}", size, experiment))
         self._metrics(experiment)
 
     def _step_measures(
@@ -141,23 +145,28 @@ class Checks:
         for training in self.modes:
             yield LOSS[training], partial(loss_gap, training=training), 1
         if True in self.modes:
-            for name in (GRADIENTS, STATISTICS):
+            keeps_statistics = any(u.any() for u in experiment.changed.step(True).updates.values())
+            for name in (GRADIENTS, STATISTICS) if keeps_statistics else (GRADIENTS,):
                 yield name, partial(_largest_variable_gap, name=name), _GRADIENT_LEEWAY
 
     def _metrics(self, experiment: Experiment) -> None:
         moved = set()
         for training in self.modes:
-            with self.checking(METRICS):
-                for name in experiment.changed.step(training).logs:
-                    measure = partial(_metric_gap, training=training, name=name)
-                    if (
-                        "loss" not in name
-                        and name not in moved
-                        and (size := experiment.effect(measure))
+            for name in experiment.changed.step(training).logs:
+                if "loss" in name or name in moved:
+                    continue
+                with self.checking(METRICS):
+                    if size := experiment.effect(
+                        partial(_metric_gap, training=training, name=name)
                     ):
                         moved.add(name)
                         finding = explain_metric(self.subject, name, training)
-                        self.add(METRICS, finding, size, _effect("it", size, experiment))
+                        self.add(METRICS, finding, size, describe_effect("it", size, experiment))
+
+
+def results_gap(experiment: Experiment, training: bool) -> float:
+    view = experiment.view(training)
+    return view.size(view.trace.results)
 
 
 def _metric_gap(experiment: Experiment, training: bool, name: str) -> float:
@@ -178,7 +187,7 @@ def _largest_variable_gap(experiment: Experiment, name: str) -> float:
     return max(_variable_gaps(experiment, name).values(), default=0.0)
 
 
-def _effect(what: str, size: float, experiment: Experiment | None = None) -> str:
+def describe_effect(what: str, size: float, experiment: Experiment | None = None) -> str:
     ending = "" if what.endswith(("outputs", "gradients", "statistics")) else "s"
     change = (
         f"become{ending} NaN" if math.isinf(size) else f"change{ending} by {describe_size(size)}"

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from masklint.finding import Finding
 from masklint.runtime.blame import Blame
 from masklint.runtime.experiment import Run
 from masklint.runtime.explain import Explainer
 from masklint.runtime.interventions import carry_masks, strip_masks
-from masklint.runtime.loss_blame import in_loss
+from masklint.runtime.loss_blame import in_layer_or_loss
 from masklint.runtime.subject import RunFailed, Subject
 from masklint.runtime.trace import Call
 
-Attempt = Callable[[Run], object]
+Attempt = Callable[[Run, bool], object]
 
 
 def explain_crash(run: Run, attempt: Attempt, failure: RunFailed, training: bool) -> Finding | None:
@@ -24,16 +25,12 @@ def explain_crash(run: Run, attempt: Attempt, failure: RunFailed, training: bool
 
     def passes(control: Run) -> bool:
         try:
-            attempt(control)
+            attempt(control, training)
         except RunFailed:
             return False
         return True
 
-    def at_the_crash(message: str, advice: str) -> Finding:
-        if failure.call:
-            return explainer.at(failure.call, "MSK409", message, advice)
-        return in_loss(subject, training, "MSK409", message, advice)
-
+    at_the_crash = partial(in_layer_or_loss, subject, failure.call, training, "MSK409")
     calls = list(_as_far_as_it_ran(run, training))
     misshapen = [seen for call in calls for seen in call.outputs if not seen.mask_fits]
     if misshapen and passes(run.plus(strip_masks(framework, only_misshapen=True))):
@@ -41,18 +38,17 @@ def explain_crash(run: Run, attempt: Attempt, failure: RunFailed, training: bool
         return explainer.finding(Blame("wrong shape", seen.call, seen=seen), victim)
     if passes(run.plus(strip_masks(framework, only_misshapen=False))):
         return at_the_crash(
-            f"{victim} when it gets a mask, and runs without one",
+            "{} raises when it gets a mask, and runs without one",
             "a mask is a boolean tensor of shape (rows, steps): test it with `mask is not None`, "
             "cast it before arithmetic, and add axes with `mask[..., None]`",
         )
     droppers = [call for call in calls if _drops_mask(call)]
     if droppers and passes(run.plus(carry_masks(framework))):
         return explainer.finding(Blame("dropped", droppers[-1]), victim)
-    if passes(Run(subject, run.batch.take([0] * len(run.batch)).unpadded())) and not passes(
-        Run(subject, run.batch.take([0] * len(run.batch)))
-    ):
+    copies = run.batch.take([0] * len(run.batch))
+    if passes(Run(subject, copies.unpadded())) and not passes(Run(subject, copies)):
         return at_the_crash(
-            f"{victim} on a padded row, and runs on the same row unpadded",
+            "{} raises on a padded row, and runs on the same row unpadded",
             "replace the padding value before it is used as an index or a class, "
             "as in `ops.where(mask, labels, 0)`, or give the loss `ignore_class`",
         )
@@ -61,16 +57,12 @@ def explain_crash(run: Run, attempt: Attempt, failure: RunFailed, training: bool
 
 def explain_traced_crash(subject: Subject, failure: RunFailed, training: bool) -> Finding:
     """The eager run has passed, so it is the control."""
-    explainer = Explainer(subject.framework)
-    name = explainer.name(failure.call) if failure.call else "the loss"
-    message = f"{name} runs eagerly but raises in the graph that `fit` and `evaluate` run"
+    message = "{} runs eagerly but raises in the graph that `fit` and `evaluate` run"
     advice = (
         "a traced mask has no values yet: use `keras.ops` in place of NumPy, `if`, `int()` "
         "and boolean indexing"
     )
-    if failure.call:
-        return explainer.at(failure.call, "MSK409", message, advice)
-    return in_loss(subject, training, "MSK409", message, advice)
+    return in_layer_or_loss(subject, failure.call, training, "MSK409", message, advice)
 
 
 def _as_far_as_it_ran(run: Run, training: bool) -> Iterator[Call]:

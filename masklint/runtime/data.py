@@ -38,6 +38,7 @@ def read_dataset(dataset: Any, subject: Subject, hints: Hints) -> tuple[Batch, W
             )
         try:
             batches.append(Batch.of(*parts))
+            subject.check_shapes(batches[-1])
         except UsageError as error:
             raise UsageError(f"{error}. Is the dataset batched, as by `padded_batch`?") from error
         size += sum(field.array.nbytes for field in batches[-1].fields)
@@ -58,7 +59,7 @@ def read_dataset(dataset: Any, subject: Subject, hints: Hints) -> tuple[Batch, W
 def with_declarations(hints: Hints, subject: Subject, batch: Batch) -> Hints:
     """Add what the model says: the values that its layers mask, and its names for the inputs."""
     layers = subject.framework.keras.layers
-    declared = [0 for layer in subject.layers if getattr(layer, "mask_zero", False)]
+    declared = [0.0 for layer in subject.layers if getattr(layer, "mask_zero", False)]
     declared += [
         float(layer.mask_value) for layer in subject.layers if isinstance(layer, layers.Masking)
     ]

@@ -85,8 +85,7 @@ class Experiment:
                 f.is_padded or f.axis is None or f.role != "x" for f in batch.fields
             ):
                 break
-        steps = [(a.shape[1], b.shape[1]) for a, b in outputs if len(a.shape) == len(b.shape) > 1]
-        unpadded.batch = guess.unpadded(steps)
+        unpadded.batch = guess.unpadded([(long.shape, short.shape) for long, short in outputs])
         sizes = " and ".join(
             f"{axis.lengths[0]} to {axis.width}"
             for axis in batch.axes

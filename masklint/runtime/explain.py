@@ -25,10 +25,20 @@ CODES = {
 _SET_FLAG = "set `self.supports_masking = True` in `__init__`, after `super().__init__()`"
 _ZERO_PADDING = "`ops.where(mask[..., None], x, 0)`"
 _ADVICE_FOR_READERS = {
-    "GlobalMaxPool": "take the maximum of `ops.where(mask[..., None], x, -1e9)` in a layer of your own",
-    "Flatten": f"zero the padded steps first, with {_ZERO_PADDING}, or pool with a layer that uses the mask",
-    "Conv": f"zero the padded steps before each convolution, with {_ZERO_PADDING}, and pass the mask around it",
-    "Pooling": f"zero the padded steps first, with {_ZERO_PADDING}, and pool the mask in the same way",
+    "GlobalMaxPool": (
+        "take the maximum of `ops.where(mask[..., None], x, -1e9)` in a layer of your own"
+    ),
+    "Flatten": (
+        f"zero the padded steps first, with {_ZERO_PADDING}, or pool with a layer that uses the "
+        "mask"
+    ),
+    "Conv": (
+        f"zero the padded steps before each convolution, with {_ZERO_PADDING}, and pass the mask "
+        "around it"
+    ),
+    "Pooling": (
+        f"zero the padded steps first, with {_ZERO_PADDING}, and pool the mask in the same way"
+    ),
     "Normalization": "normalise over the features alone, as `LayerNormalization(axis=-1)` does",
     "Softmax": "add -1e9 to the scores of padded steps before the softmax",
 }
@@ -97,17 +107,24 @@ class Explainer:
         call, layer, layers = blame.call, blame.call.layer, self.layers
         recurrent = (layers.RNN, layers.Bidirectional, layers.TimeDistributed)
         if self.framework.is_operation(layer):
-            advice = "use the matching layer (`layers.Add()([a, b])` for `a + b`), or pass `mask=` to the layer that needs it"
+            advice = (
+                "use the matching layer (`layers.Add()([a, b])` for `a + b`), or pass `mask=` to "
+                "the layer that needs it"
+            )
         elif isinstance(layer, layers.Lambda):
             advice = "give the Lambda `mask=lambda inputs, mask: mask`"
-        elif isinstance(layer, recurrent) and not layer.supports_masking:
+        elif isinstance(layer, recurrent) and self.framework.version.startswith("3.16."):
             advice = (
-                f"Keras {self.framework.version} is at fault: in 3.15.1 this layer passes the mask on. "
+                f"Keras {self.framework.version} is at fault: in 3.15.1 this layer passes the "
+                "mask on. "
                 "Set `layer.supports_masking = True` on it before calling it, and again after "
                 "loading the model, or install `keras==3.15.1`"
             )
         elif self._is_own(call) and not any(seen.mask is not None for seen in call.inputs):
-            advice = "define `compute_mask` to return the inner layer's, as in `self.embedding.compute_mask(inputs)`"
+            advice = (
+                "define `compute_mask` to return the inner layer's, as in "
+                "`self.embedding.compute_mask(inputs)`"
+            )
         elif self._is_own(call) and users_function(layer, "compute_mask"):
             advice = "return the mask from `compute_mask`, since the output is still a sequence"
         elif self._is_own(call) or self._place(call) is not call:
@@ -115,14 +132,19 @@ class Explainer:
         elif len(call.inputs) > 1:
             advice = "give every input a mask: Keras drops it when one of them has none"
         else:
-            advice = "take the mask from before this layer and pass it as `mask=` to the layer that needs it, or wrap this layer in one that sets `supports_masking`"
+            advice = (
+                "take the mask from before this layer and pass it as `mask=` to the layer that "
+                "needs it, or wrap this layer in one that sets `supports_masking`"
+            )
         return f"{self.name(call)} drops the mask, so {victim}", advice
 
     def _erased(self, blame: Blame, victim: str) -> tuple[str, str]:
         return (
             f"{self.name(blame.call)} takes the mask off its own input, so {victim}",
-            f"Keras {self.framework.version} is at fault: attention clears the mask of the tensor it is given. "
-            "Give it a copy, as in `h = layers.Rescaling(1.0)(x)` or a normalised `x`, or pass masks to later layers explicitly",
+            f"Keras {self.framework.version} is at fault: attention clears the mask of the tensor "
+            "it is given. "
+            "Give it a copy, as in `h = layers.Rescaling(1.0)(x)` or a normalised `x`, or pass "
+            "masks to later layers explicitly",
         )
 
     def _stripped(self, blame: Blame, victim: str) -> tuple[str, str]:
@@ -136,7 +158,8 @@ class Explainer:
         if isinstance(blame.call.layer, self.layers.Embedding):
             return (
                 f"{self.name(blame.call)} makes no mask, so {victim}",
-                "pad with 0 and pass `mask_zero=True`, or pass `mask=ids != pad` to the layers that mix steps",
+                "pad with 0 and pass `mask_zero=True`, or pass `mask=ids != pad` to the layers "
+                "that mix steps",
             )
         return (
             f"nothing makes a mask for this input, so {victim}",
@@ -156,15 +179,27 @@ class Explainer:
         assert blame.seen is not None and blame.seen.mask is not None
         marks_all = bool(blame.seen.mask[0].all())
         if isinstance(layer, layers.Masking):
-            advice = f"padding is not {layer.mask_value!r} when it gets here. Put Masking before any layer that changes values, with `mask_value` set to the padding value"
+            advice = (
+                f"padding is not {layer.mask_value!r} when it gets here. Put Masking before any "
+                "layer that changes values, with `mask_value` set to the padding value"
+            )
         elif isinstance(layer, layers.Embedding):
             advice = "`mask_zero` masks id 0 only. Pad with 0, or pass `mask=ids != pad` explicitly"
         elif getattr(layer, "go_backwards", False):
-            advice = "`go_backwards` reverses the outputs but not the mask. Flip the outputs back, or use `Bidirectional`"
+            advice = (
+                "`go_backwards` reverses the outputs but not the mask. Flip the outputs back, or "
+                "use `Bidirectional`"
+            )
         elif not self._is_own(blame.call) and len(blame.call.inputs) > 1:
-            advice = "give every input the same mask, with a `Masking` layer for one that has none: a step counts as real if any input says so"
+            advice = (
+                "give every input the same mask, with a `Masking` layer for one that has none: a "
+                "step counts as real if any input says so"
+            )
         else:
-            advice = "have `compute_mask` return true exactly where the output is real: cut, shift or reverse the mask as `call` does the steps"
+            advice = (
+                "have `compute_mask` return true exactly where the output is real: cut, shift or "
+                "reverse the mask as `call` does the steps"
+            )
         fault = "marks every step as real" if marks_all else "marks the wrong steps"
         return f"the mask from {self.name(blame.call)} {fault}, so {victim}", advice
 
@@ -173,10 +208,11 @@ class Explainer:
         assert seen is not None and seen.mask is not None
         pooled = any(len(given.shape) > len(seen.shape) for given in blame.call.inputs)
         return (
-            f"{self.name(blame.call)} puts a mask of shape {seen.mask.shape} on an output of shape {seen.shape}, so {victim}",
+            f"{self.name(blame.call)} puts a mask of shape {seen.mask.shape} on an output of "
+            f"shape {seen.shape}, so {victim}",
             "define `compute_mask` to return `None`, since the time axis is gone"
             if pooled
-            else "define `compute_mask` to resize the mask as `call` does the steps, such as `mask[:, ::2]`",
+            else "define `compute_mask` to resize the mask as `call` does, as in `mask[:, ::2]`",
         )
 
     def _reads(self, blame: Blame, _victim: str) -> tuple[str, str]:
@@ -184,7 +220,10 @@ class Explainer:
         when = " in training" if call.training else ""
         message = f"{self.name(call)} lets padding into real positions{when}"
         kind, parameters = type(call.layer).__name__, inspect.signature(call.layer.call).parameters
-        use = "select with `ops.where(mask, ...)` before a sum, maximum or softmax over time, and divide by the number of real steps"
+        use = (
+            "select with `ops.where(mask, ...)` before a sum, maximum or softmax over time, and "
+            "divide by the number of real steps"
+        )
         if not self._is_own(call):
             known = (text for part, text in _ADVICE_FOR_READERS.items() if part in kind)
             return message, next(
@@ -201,17 +240,24 @@ class Explainer:
         ):
             return (
                 message,
-                f"Keras leaves `mask` as None when `call` gets several tensor arguments: name it `{next(iter(parameters))}_mask`. Then {use}",
+                "Keras leaves `mask` as None when `call` gets several tensor arguments: name it "
+                f"`{next(iter(parameters))}_mask`. Then {use}",
             )
         return message, use
 
     def _penalty(self, call: Call) -> Finding:
         if getattr(call.layer, "activity_regularizer", None) is not None:
             message = f"the activity regularizer of {self.name(call)} counts padded steps"
-            advice = f"Keras never masks it. Move it to an `ActivityRegularization` layer that follows {_ZERO_PADDING}"
+            advice = (
+                "Keras never masks it. Move it to an `ActivityRegularization` layer that follows "
+                f"{_ZERO_PADDING}"
+            )
         else:
             message = f"what {self.name(call)} gives to `add_loss` counts padded steps"
-            advice = "Keras never masks it. Reduce with the mask: `masklint.losses.masked_mean(values, mask)`"
+            advice = (
+                "Keras never masks it. Reduce with the mask: "
+                "`masklint.losses.masked_mean(values, mask)`"
+            )
         return self.at(call, "MSK406", message, advice)
 
 

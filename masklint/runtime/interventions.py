@@ -160,12 +160,15 @@ class Graft:
         """A decoder may emit a fixed number of steps whatever comes in, for padded targets."""
         if call.parent is not None:
             return result
+        batch = self.batch
         axes = [
-            self.batch.axes[f.axis]
-            for f in self.batch.fields
+            batch.axes[f.axis]
+            for f in batch.fields
             if f.role == "y" and f.is_padded and f.axis is not None
         ]
-        return self._cut(result, {axis.width: int(axis.lengths[0]) for axis in axes})
+        sizes = [tuple(tensor.shape)[1:2] for tensor in self.framework.tensors(result)]
+        lengths = {axis.width: int(axis.lengths[0]) for axis in axes}
+        return self._cut(result, {w: n for w, n in lengths.items() if (n,) not in sizes})
 
     def _pad(self, tensor: Tensor, full: Array | None) -> Tensor:
         if tensor is None or full is None or full.ndim != len(tensor.shape):

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import json
 import sys
+import traceback
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -52,14 +53,21 @@ def _run(what: str, action: Callable[[], Any]) -> Any:
     """Run the user's code, and say in one line where it failed."""
     try:
         return action()
-    except ImportError as error:
-        if str(error.name).partition(".")[0] in _FRAMEWORKS:
-            raise UsageError(NO_KERAS.format(error)) from error
-        raise UsageError(f"{what} raised {type(error).__name__}: {error}") from error
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"{what} raised {type(error).__name__}: {error}") from error
+        if isinstance(error, ImportError) and str(error.name).partition(".")[0] in _FRAMEWORKS:
+            raise UsageError(NO_KERAS.format(error)) from error
+        frames = traceback.extract_tb(error.__traceback__)
+        places = [
+            f
+            for f in frames
+            if Path(f.filename).is_relative_to(Path.cwd())
+            and "site-packages" not in f.filename
+            and f.filename != __file__
+        ]
+        place = f" ({Path(places[-1].filename).name}:{places[-1].lineno})" if places else ""
+        raise UsageError(f"{what} raised {type(error).__name__}: {error}{place}") from error
 
 
 def _import(name: str) -> ModuleType:

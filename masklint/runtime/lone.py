@@ -11,7 +11,7 @@ import numpy as np
 from masklint.errors import UsageError
 from masklint.runtime.batch import Batch
 from masklint.runtime.framework import Array, Framework
-from masklint.runtime.padding import Hints, infer_padding
+from masklint.runtime.padding import Hints, infer_padding, with_axes
 from masklint.runtime.subject import Subject
 
 
@@ -20,13 +20,11 @@ def loss_batch(predictions: object, targets: object, weights: object, hints: Hin
     if predictions is None or targets is None:
         raise UsageError("a loss needs data: pass predictions as x and padded targets as y")
     axes = infer_padding(Batch.of(targets), hints).axes
-    real = axes[0].real if axes else np.ones(np.shape(predictions)[:2], bool)  # type: ignore[call-overload]
-    batch = Batch.of({"predictions": predictions, "mask": real}, targets, weights)
     if not axes:
-        return batch
-    batch = infer_padding(batch, replace(hints, mask=real))
+        return Batch.of(predictions, targets, weights)
+    batch = Batch.of({"predictions": predictions, "mask": axes[0].real}, targets, weights)
     source = "mask" if hints.mask is not None else "y"
-    return replace(batch, axes=(replace(batch.axes[0], source=source, evidence=axes[0].evidence),))
+    return with_axes(batch, [replace(axes[0], source=source, is_explicit=True)])
 
 
 def model_around(framework: Framework, loss: Any, attach_mask: bool) -> Any:

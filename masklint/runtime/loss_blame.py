@@ -52,6 +52,16 @@ def in_loss(subject: Subject, training: bool, code: str, message: str, advice: s
     return placed_at(finding, own_loss(subject, training))
 
 
+def in_layer_or_loss(
+    subject: Subject, call: Call | None, training: bool, code: str, message: str, advice: str
+) -> Finding:
+    """A finding for the call, or the loss if there is none. Its name replaces `{}`."""
+    if call is None:
+        return in_loss(subject, training, code, message.format("the loss"), advice)
+    explainer = Explainer(subject.framework)
+    return explainer.at(call, code, message.format(explainer.name(call)), advice)
+
+
 def explain_loss(experiment: Experiment, training: bool) -> Finding:
     subject = experiment.changed.subject
     explainer, lost = Explainer(subject.framework), _lost_mask(experiment, training)
@@ -61,8 +71,7 @@ def explain_loss(experiment: Experiment, training: bool) -> Finding:
         return explainer.finding(lost, "the loss counts padded steps")
     name = "the training loss" if training else "the loss"
     padded, unpadded = (
-        sum(run.step(training).losses.values())
-        for run in (experiment.changed, experiment.reference)
+        run.step(training).total_loss for run in (experiment.changed, experiment.reference)
     )
     shares = [axis.lengths[0] / axis.width for axis in experiment.changed.batch.axes]
 
@@ -82,18 +91,27 @@ def explain_loss(experiment: Experiment, training: bool) -> Finding:
         )
     elif scales_by(1):
         message = f"{name} leaves padded steps out of its sum but still divides by them"
-        advice = f'divide by the number of real steps, as {_MASKED_MEAN} does. With the mask as `sample_weight`, pass `reduction="mean_with_sample_weight"`'
+        advice = (
+            f"divide by the number of real steps, as {_MASKED_MEAN} does. With the mask as "
+            '`sample_weight`, pass `reduction="mean_with_sample_weight"`'
+        )
     elif scales_by(-1) and has_mask:
         message = f"{name} is scaled up for padding twice, by its own code and by Keras"
         advice = (
             f"return plain per-step values for Keras to mask, or one number from {_MASKED_MEAN}"
         )
-    elif is_own:
+    elif is_own or has_mask:
         message = f"{name} counts padded steps"
-        advice = f"keep per-step values until the mask is applied, then reduce them with {_MASKED_MEAN}. Keras cannot mask a loss that is already reduced"
+        advice = (
+            "keep per-step values until the mask is applied, then reduce them with "
+            f"{_MASKED_MEAN}. Keras cannot mask a loss that is already reduced"
+        )
     else:
         message = f"{name} counts padded steps, since no mask reaches it"
-        advice = "make a mask (`mask_zero=True`, `Masking`) and carry it to the output, or give the loss `ignore_class`"
+        advice = (
+            "make a mask (`mask_zero=True`, `Masking`) and carry it to the output, or give the "
+            "loss `ignore_class`"
+        )
     if lost and lost.fault == "dropped":
         advice += f". Keras would mask it, had {explainer.name(lost.call)} not dropped the mask"
     return in_loss(subject, training, "MSK405", message, advice)
@@ -104,9 +122,9 @@ def _lost_mask(experiment: Experiment, training: bool) -> Blame | None:
     detective = Detective(experiment.view(training))
     root = detective.view.trace.root
     bare = detective.badly_masked(root.outputs)
-    misshapen = [s for s in root.outputs if detective.view.mask_state(s) == "wrong shape"]
-    if misshapen:
-        return detective.origin(misshapen, root)
+    wrong = [s for s in root.outputs if detective.view.mask_state(s).startswith("wrong")]
+    if wrong:
+        return detective.origin(wrong, root)
     try:
         mended = (
             bare
@@ -129,14 +147,20 @@ def _owners(experiment: Experiment, variables: set[int]) -> Iterator[Call]:
 
 def explain_gradients(experiment: Experiment, gaps: dict[int, float]) -> Finding:
     subject, batch = experiment.changed.subject, experiment.changed.batch
-    explainer, trace = Explainer(subject.framework), experiment.changed.trace(True)
+    trace = experiment.changed.trace(True)
     worst = max(gaps.values())
     if math.isinf(worst):
         message = "padded steps make gradients NaN in {}, although the loss is right"
-        advice = "a `where` on the result still lets NaN into the gradient. Select the inputs too, before a `sqrt`, `log`, division or subtraction: `ops.where(mask, x, 1.0)`"
+        advice = (
+            "a `where` on the result still lets NaN into the gradient. Select the inputs too, "
+            "before a `sqrt`, `log`, division or subtraction: `ops.where(mask, x, 1.0)`"
+        )
     else:
         message = "padded steps send gradient through {}, although the loss is right"
-        advice = "mask the gradient's path as well as the value: select with `ops.where(mask, x, 0)` before `stop_gradient` or a custom gradient"
+        advice = (
+            "mask the gradient's path as well as the value: select with `ops.where(mask, x, 0)` "
+            "before `stop_gradient` or a custom gradient"
+        )
     # Gradients flow backwards, so the fault lies at or after the last layer that shows it.
     hit = {
         key for key, size in gaps.items() if size >= min(worst, 10 * experiment.precision.tolerance)
@@ -155,11 +179,9 @@ def explain_gradients(experiment: Experiment, gaps: dict[int, float]) -> Finding
         for f in batch.fields
     )
     spared = any(call in later for call in _owners(experiment, set(gaps) - hit))
-    if suspects and not nan_targets and (spared or own_loss(subject, True) is None):
-        return explainer.at(
-            suspects[0], "MSK407", message.format(explainer.name(suspects[0])), advice
-        )
-    return in_loss(subject, True, "MSK407", message.format("the loss"), advice)
+    in_layer = suspects and not nan_targets and (spared or own_loss(subject, True) is None)
+    culprit = suspects[0] if in_layer else None
+    return in_layer_or_loss(subject, culprit, True, "MSK407", message, advice)
 
 
 def explain_updates(experiment: Experiment, gaps: dict[int, float]) -> Finding:
@@ -177,10 +199,19 @@ def explain_updates(experiment: Experiment, gaps: dict[int, float]) -> Finding:
 def explain_metric(subject: Subject, name: str, training: bool) -> Finding:
     framework = subject.framework
     if training and framework.backend == "jax" and not subject.overrides("train_step"):
-        advice = f"Keras {framework.version} is at fault: on JAX it masks validation metrics but not training ones"
+        advice = (
+            f"Keras {framework.version} is at fault: on JAX it masks validation metrics but not "
+            "training ones"
+        )
         advice += ". Pass the mask as `sample_weight` and list the metric under `weighted_metrics`"
     else:
-        advice = "Keras masks only metrics that average per-step values, and only if the mask reaches the output"
-        advice += ". Otherwise mask it yourself, or pass the mask as `sample_weight` and use `weighted_metrics`"
+        advice = (
+            "Keras masks only metrics that average per-step values, and only if the mask reaches "
+            "the output"
+        )
+        advice += (
+            ". Otherwise mask it yourself, or pass the mask as `sample_weight` and use "
+            "`weighted_metrics`"
+        )
     message = f"the metric `{name}` counts padded steps" + " in training" * training
     return Finding("MSK408", "warning", message, advice=advice, layer="metrics")

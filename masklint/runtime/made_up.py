@@ -48,7 +48,7 @@ def make_inputs(subject: Subject, hints: Hints) -> Any:
         if dtype == "string":
             raise UsageError(f"no text can be made up for the input `{tensor.name}`. Pass data")
         if LENGTHS_NAME.search(tensor.name) and np.prod(shape) == rows:
-            return real_steps(sequences[0]).sum(1).reshape(shape).astype(dtype)
+            return np.asarray(real_steps(sequences[0]).sum(1), dtype).reshape(shape)
         if MASK_NAME.search(tensor.name) or dtype == "bool":
             values, padding = np.ones(shape), 0.0
         elif table or "int" in dtype:
@@ -118,7 +118,7 @@ def make_targets(subject: Subject, batch: Batch, outputs: list[Seen]) -> Array |
         return None
     if "sparse" not in name:
         return rng.uniform(0.1, 0.9, shape).astype("float32")
-    config = {} if isinstance(loss, str) or not hasattr(loss, "get_config") else loss.get_config()
+    config: dict[str, Any] = getattr(loss, "get_config", dict)()
     ignored = config.get("ignore_class")
     classes = [label for label in range(shape[-1]) if label != ignored]
     labels: Array = rng.choice(classes, shape[:-1]).astype("int32")

@@ -54,7 +54,10 @@ def with_axes(batch: Batch, axes: list[Axis]) -> Batch:
 
 def _find_axes(batch: Batch, hints: Hints) -> list[Axis]:
     inputs = [field for field in batch.fields if field.role == "x"]
-    by_value = [axis for field in inputs for axis in _padded_by_value(field, hints)]
+    rich = {field.array.shape[1:2] for field in inputs if not _is_binary(field.array)}
+    # Beside tokens, zeros and ones are a mask or segment ids, and say nothing by their values.
+    sequences = [f for f in inputs if f.array.shape[1:2] not in rich or not _is_binary(f.array)]
+    by_value = [axis for field in sequences for axis in _padded_by_value(field, hints)]
     if not by_value and hints.declared:
         # Too little padding to tell from data, so take the model's word for its widest input.
         widest = max(inputs, key=lambda field: field.array.shape[1:2])
@@ -65,7 +68,7 @@ def _find_axes(batch: Batch, hints: Hints) -> list[Axis]:
     axes = _widest(explicit) + _widest(guessed)
     for field in batch.fields[len(inputs) :]:
         for axis in _padded_by_value(field, hints):
-            _add_target_axis(axes, axis, field)
+            _add_target_axis(axes, axis, field, hints)
     return axes
 
 
@@ -98,7 +101,7 @@ def _explicit(field: Field, inputs: list[Field], found: list[Axis], hints: Hints
     """The axis that `field` spells out, if it is a mask or holds lengths."""
     array, name = field.array, hints.name_of(field)
     others = [axis for axis in found if axis.source != field.name]
-    if array.ndim > 1 and array.shape[1] > 1 and array[0].size == array.shape[1]:
+    if array[0].size > 1 and len(array[0]) == array[0].size:
         if not _is_binary(array):
             return
         marked = array.reshape(array.shape[:2]).astype(bool)
@@ -114,7 +117,7 @@ def _explicit(field: Field, inputs: list[Field], found: list[Axis], hints: Hints
                 return
         if named and readings and readings[0].lengths.min() < marked.shape[1]:
             yield next((a for a in readings if "is_pad" in name and a.value), readings[0])
-    elif array.size == len(array) and array.dtype.kind in "iu":
+    elif array[0].size == 1 and array.dtype.kind in "iu":
         lengths = array.reshape(-1)
         agreeing = [axis for axis in others if np.array_equal(axis.lengths, lengths)]
         widths = [f.array.shape[1] for f in inputs if f.array.ndim > 1]
@@ -129,7 +132,8 @@ def _explicit(field: Field, inputs: list[Field], found: list[Axis], hints: Hints
 
 
 def filled_steps(array: Array, value: Any) -> Array:
-    same = array != array if value != value else array == value  # NaN is not equal to itself.
+    """`value` is one number, or a whole step."""
+    same = array != array if np.all(value != value) else array == value  # NaN differs from itself.
     filled: Array = same.reshape(*array.shape[:2], -1).all(-1)
     return filled
 
@@ -137,7 +141,8 @@ def filled_steps(array: Array, value: Any) -> Array:
 def edge_runs(filled: Array, side: Side) -> Array:
     """For each row, how many steps in a row are filled at that end."""
     inward = filled[:, ::-1] if side == "right" else filled
-    return np.where(inward.all(1), filled.shape[1], inward.argmin(1))
+    runs: Array = np.where(inward.all(1), filled.shape[1], inward.argmin(1))
+    return runs
 
 
 def _padded_by_value(field: Field, hints: Hints, trusted: Sequence[float] = ()) -> list[Axis]:
@@ -152,17 +157,26 @@ def _padded_by_value(field: Field, hints: Hints, trusted: Sequence[float] = ()) 
         for value in trusted or _edge_values(array, side):
             filled = filled_steps(array, value)
             runs = edge_runs(filled, side)
-            usual = value in (*_USUAL_VALUES, *hints.declared) or value != value
+            usual = _is_usual(value, hints)
             if runs.any() and not filled.all() and (trusted or _is_padding(filled, runs, usual)):
                 shown = f"{value:g}" if isinstance(value, float) else repr(value)
+                shown = "one vector" if np.ndim(value) else shown
                 readings.append(Axis(width - runs, width, side, field.name, f"with {shown}", value))
-    return sorted(readings, key=lambda axis: -axis.padded_share)[:1]
+    return sorted(readings, key=lambda a: (not _is_usual(a.value, hints), -a.padded_share))[:1]
+
+
+def _is_usual(value: Any, hints: Hints) -> bool:
+    return not np.ndim(value) and (value in (*_USUAL_VALUES, *hints.declared) or value != value)
 
 
 def _edge_values(array: Array, side: Side) -> list[Any]:
-    """The commonest values that a row's outermost step is filled with."""
-    edge = array[:, -1 if side == "right" else 0].reshape(len(array), -1)
+    """The commonest fillings of a row's outermost step."""
+    steps = array[:, -1 if side == "right" else 0]
+    edge = steps.reshape(len(array), -1)
     uniform = ((edge == edge[:, :1]) | (edge != edge)).all(1)
+    if not uniform.any():  # Padding that was one-hot encoded or standardised along with the data.
+        repeated = (array[:, -2 if side == "right" else 1] == steps).reshape(len(array), -1).all(1)
+        return list(steps[repeated][:_CANDIDATES])
     values, counts = np.unique(edge[uniform, 0], return_counts=True)
     return list(values[np.lexsort((values != 0, -counts))[:_CANDIDATES]].tolist())
 
@@ -183,7 +197,7 @@ def _is_padding(filled: Array, runs: Array, usual: bool) -> bool:
 def _is_blank(field: Field, axis: Axis) -> bool:
     """Whether the field holds one value throughout the axis' padding."""
     padding = field.array[~axis.real]
-    return not padding.size or bool(filled_steps(padding[None], padding.flat[0]).all())
+    return not padding.size or bool(filled_steps(padding[None], padding[0]).all())
 
 
 def _covers(outer: Axis, inner: Axis) -> bool:
@@ -210,10 +224,12 @@ def _widest(axes: list[Axis]) -> list[Axis]:
     return sorted(kept, key=axes.index)
 
 
-def _add_target_axis(axes: list[Axis], own: Axis, field: Field) -> None:
+def _add_target_axis(axes: list[Axis], own: Axis, field: Field, hints: Hints) -> None:
     alike = [axis for axis in axes if axis.width == own.width]
     if not alike:
-        axes.append(own)
+        # With no input to bear it out, a run of zeros may well be measurements.
+        measured = not np.any(own.value) and field.array.dtype.kind == "f"
+        axes += [own] if _is_usual(own.value, hints) and not measured else []
     elif not any(_is_blank(field, axis) for axis in alike) and alike[-1].side == own.side:
         # A step that has a real target is not padding, though its input may be.
         lengths = np.maximum(alike[-1].lengths, own.lengths)

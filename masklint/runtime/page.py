@@ -21,8 +21,10 @@ _MOST_CELLS = 32
 _VERDICTS = {0: "good", 1: "error", 3: "warning"}
 _LEGEND = (
     '<p class="legend"><span><i class="line masked"></i>with a mask</span>'
-    '<span><i class="line"></i>without</span><span><b class="cross">&#10005;</b>mask lost or wrong</span>'
-    '<span><i class="cell"></i>real step, same</span><span><i class="cell moved"></i>real step, moved'
+    '<span><i class="line"></i>without</span>'
+    '<span><b class="cross">&#10005;</b>mask lost or wrong</span>'
+    '<span><i class="cell"></i>real step, same</span>'
+    '<span><i class="cell moved"></i>real step, moved'
     '</span><span><i class="cell pad"></i>padding</span></p>'
 )
 

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from masklint.errors import UsageError
 from masklint.runtime.batch import Batch
 from masklint.runtime.blame import Detective
-from masklint.runtime.checks import ALL_CHECKS, GRAPH, LOSS, NEED_LOSS, OUTPUTS, Checks
-from masklint.runtime.compare import describe_size, gap
-from masklint.runtime.crashes import Attempt, explain_crash, explain_traced_crash
-from masklint.runtime.experiment import Experiment, Run, TooRandom
-from masklint.runtime.explain import Explainer
-from masklint.runtime.loss_blame import explain_loss, in_loss, loss_gap
+from masklint.runtime.checks import ALL_CHECKS, LOSS, NEED_LOSS, OUTPUTS, Checks
+from masklint.runtime.crashes import Attempt, explain_crash
+from masklint.runtime.experiment import Experiment, Run
 from masklint.runtime.padding import with_axes
 from masklint.runtime.results import Check
 from masklint.runtime.rows import Selection
+from masklint.runtime.special_checks import (
+    check_finite,
+    check_fixed_layers,
+    check_graph,
+    check_lone_layer,
+)
 from masklint.runtime.subject import RunFailed, Subject
 from masklint.runtime.trace import Call, CallKey
 
@@ -37,14 +38,11 @@ class Plan:
         self.checks = Checks(subject)
         self.mixed = Run(subject, selection.batch)
         self.root: Call | None = None  # A trace to show if there is no comparison.
-        self.notes: list[str] = []
 
     def runs_forward(self) -> bool:
         self.progress("tracing the mask")
         for training in (False, True):
-            if not self._survives(
-                OUTPUTS[training], lambda run, t=training: run.trace(t), training
-            ):  # type: ignore[misc]
+            if not self._survives(OUTPUTS[training], Run.trace, training):
                 return False
             self.root = self.root or self.mixed.trace(training).root
         return True
@@ -58,6 +56,8 @@ class Plan:
             checks.record(OUTPUTS[False], "skipped", f"an unpadded row does not run: {failure}")
             return
         experiments = self._examine_outputs(first)
+        if not self.subject.is_model and not checks.failed:
+            check_lone_layer(checks, first)
         if not has_loss:
             return
         if checks.failed:
@@ -65,13 +65,12 @@ class Plan:
             return
         self._try_steps()
         self.progress("comparing losses and gradients")
-        for examine in (
-            *(partial(checks.steps, experiment) for experiment in experiments),
-            self._examine_finite,
-            partial(self._examine_graph, first),
-        ):
+        stages: list[Callable[[], None]] = [partial(checks.steps, e) for e in experiments]
+        stages += [partial(check_finite, checks, self.mixed, self.selection.with_empty_row)]
+        stages += [partial(check_graph, checks, self.mixed, first, self.progress)]
+        for stage in stages:
             if checks.modes and not checks.failed:
-                examine()
+                stage()
 
     def _examine_outputs(self, first: Experiment) -> list[Experiment]:
         """Returns the experiments that the loss should face too. One that failed is the last."""
@@ -84,7 +83,7 @@ class Plan:
             checks.results(refilling, training=False)
             checks.results(refilling, training=True)
         if first.graft.grafted and not checks.failed:
-            self._examine_fixed_layers(first, refilled=len(experiments) > 1)
+            check_fixed_layers(checks, first, refilled=len(experiments) > 1)
         for row, pads_new_axis in self.selection.others:
             if checks.failed:
                 break
@@ -99,20 +98,22 @@ class Plan:
         """The loss may have a fault of its own, so give it the same outputs padded and cut."""
         checks = self.checks
         self._try_steps(only_one=True)
-        checks.consequences(failed)
         root = first.changed.trace(False).root
         with suppress(RunFailed):
-            checks.steps(Experiment.unpadding(first.changed, forced={root.key}))
+            if checks.modes:
+                checks.consequences(failed)
+                checks.steps(Experiment.unpadding(first.changed, forced={root.key}))
 
     def _survives(self, name: str, attempt: Attempt, training: bool) -> bool:
         try:
-            attempt(self.mixed)
+            attempt(self.mixed, training)
         except RunFailed as failure:
             finding = explain_crash(self.mixed, attempt, failure, training)
             if finding is None:
                 what = "the model" if name in OUTPUTS.values() else f"the model's {name}"
                 raise UsageError(
-                    f"{what} does not run on this data ({self.mixed.batch.describe_shapes()}): {failure}"
+                    f"{what} does not run on this data ({self.mixed.batch.describe_shapes()}): "
+                    f"{failure}"
                 ) from failure.__cause__
             self.root = self.root or failure.root
             self.checks.add(name, finding, None, str(failure))
@@ -132,7 +133,7 @@ class Plan:
                 checks.record(LOSS[training], "not run", "the model has no such step")
             elif training and not (subject.model.optimizer or own[True]):
                 checks.record(LOSS[True], "not run", "the model has no optimizer")
-            elif self._survives(LOSS[training], lambda run, t=training: run.step(t), training):  # type: ignore[misc]
+            elif self._survives(LOSS[training], Run.step, training):
                 checks.modes.append(training)
                 if only_one:
                     return
@@ -160,7 +161,9 @@ class Plan:
         masked = {s.shape[1] for s in seen if s.mask is not None and len(s.shape) > 1}
         for axis in sorted(self.mixed.batch.axes, key=lambda axis: axis.width):
             others = [other for other in self.mixed.batch.axes if other is not axis]
-            in_doubt = experiment.graft.grafted and not axis.is_explicit and axis.width not in masked
+            in_doubt = (
+                experiment.graft.grafted and not axis.is_explicit and axis.width not in masked
+            )
             if in_doubt and any(other.lengths[0] < other.width for other in others):
                 batch = with_axes(self.mixed.batch, others)
                 without = self._unpadding(batch, 0)
@@ -178,114 +181,6 @@ class Plan:
             and not isinstance(call.layer, self.subject.framework.keras.layers.MultiHeadAttention)
             and (call.parent is None or any(map(view.is_sequence, call.outputs)))
         }
-
-    def _examine_fixed_layers(self, first: Experiment, refilled: bool) -> None:
-        """Layers tied to the padded length ran padded in both runs, so ask what they do with it."""
-        explainer = Explainer(self.subject.framework)
-        calls = first.changed.trace(False).calls
-        names = ", ".join(
-            explainer.name(calls[key]) for key in list(first.graft.grafted)[:3] if key in calls
-        )
-        self.notes.append(
-            f"tied to the padded length, so checked by changing what padding holds: {names}"
-        )
-        if first.changed.trace(False).root.key in first.graft.grafted:
-            if not refilled:
-                reason = "the model's `call` runs at one length only, and no Embedding or Dense takes the input"
-                self.checks.record(OUTPUTS[False], "skipped", reason)
-            return
-        with self.checks.checking(OUTPUTS[False]):
-            scrambled = Experiment.unpadding(first.changed, first.graft.forced, scramble=True)
-            view = scrambled.view(False)
-            size = scrambled.effect(lambda e: e.view(False).size(e.view(False).trace.results))
-            for call in Detective(view).readers(view.trace.results) if size else ():
-                finding = explainer.at(
-                    call,
-                    "MSK410",
-                    f"{explainer.name(call)} reads padded steps, which are not zero there",
-                    "zero them first, with `ops.where(mask[..., None], x, 0)`, or pool with a layer that uses the mask",
-                )
-                effect = f"the outputs change by {describe_size(size)} when those steps are changed"
-                self.checks.add(OUTPUTS[False], finding._replace(severity="warning"), size, effect)
-
-    def _examine_finite(self) -> None:
-        """NaN equals NaN in every comparison so far, and rows of pure padding were left out."""
-        training = self.checks.modes[0]
-
-        def is_finite(batch: Batch) -> bool:
-            run = self.mixed if batch is self.mixed.batch else Run(self.subject, batch)
-            return all(map(math.isfinite, run.step(training).losses.values()))
-
-        with self.checks.checking(LOSS[training]):
-            empty = self.selection.with_empty_row
-            if not is_finite(self.mixed.batch):
-                self.checks.record(LOSS[training], "skipped", "it is NaN with or without padding")
-            elif empty is not None and not is_finite(empty):
-                message = "a row that is all padding makes {} NaN"
-                advice = "leave such rows out, or divide by `ops.maximum(count, 1)`"
-                tensors = Run(self.subject, empty).trace(training).seen.values()
-                call = next((s.call for s in tensors if s.kind == "output" and s.has_nan), None)
-                explainer = Explainer(self.subject.framework)
-                if call:
-                    finding = explainer.at(
-                        call, "MSK411", message.format(explainer.name(call)), advice
-                    )
-                else:
-                    finding = in_loss(
-                        self.subject, training, "MSK411", message.format("the loss"), advice
-                    )
-                self.checks.add(
-                    LOSS[training], finding, math.inf, "the loss of the whole batch becomes NaN"
-                )
-
-    def _examine_graph(self, first: Experiment) -> None:
-        """All else ran eagerly, and a graph can treat masks differently."""
-        subject, checks = self.subject, self.checks
-        if not subject.is_traced:
-            checks.record(GRAPH, "not run", "the model's steps run eagerly")
-            return
-        self.progress("running the step as a graph")
-        checks.record(GRAPH, "passed")
-        traced = self.mixed.plus(traced=True)
-        for training in checks.modes:
-            try:
-                if not training or subject.overrides("train_step"):
-                    traced.step(training)
-            except RunFailed as failure:
-                checks.add(
-                    GRAPH, explain_traced_crash(subject, failure, training), None, str(failure)
-                )
-                return
-        if False not in checks.modes:
-            return
-        losses = [sum(run.step(False).losses.values()) for run in (traced, self.mixed)]
-        if gap(*losses) > first.precision.tolerance:
-            graphs = replace(
-                first,
-                reference=first.reference.plus(traced=True),
-                changed=first.changed.plus(traced=True),
-            )
-            try:
-                size = graphs.effect(lambda experiment: loss_gap(experiment, False))
-            except TooRandom:
-                self.notes.append("the graph draws random numbers, so it was run but not compared")
-                return
-            except RunFailed as failure:
-                checks.record(
-                    GRAPH, "skipped", f"its loss differs from the eager one, and {failure}"
-                )
-                return
-            if size:
-                finding = explain_loss(graphs, False)._replace(
-                    message="the loss counts padded steps in the graph that `fit` runs, but not eagerly",
-                    advice="do not read `_keras_mask`, which a traced tensor may lack. Take a `mask` argument, or derive the mask from the targets",
-                )
-                checks.add(
-                    GRAPH,
-                    finding,
-                    size,
-                    f"the loss changes by {describe_size(size)} when {first.change}",
-                )
 
     def close(self, no_loss: tuple[bool, str] | None) -> None:
         """Account for every check that was not reached."""

@@ -27,7 +27,7 @@ def select_rows(data: Batch, rows: int | None) -> Selection | None:
         return None
     lengths = np.stack([axis.lengths for axis in data.axes], axis=1)
     widths = np.array([axis.width for axis in data.axes])
-    padded, filled = lengths < widths, (lengths > 0).all(1)
+    padded, filled = lengths < widths, lengths.min(1) > 0
     # Short rows show most, but one step alone is broadcast or squeezed away by accident.
     order = np.lexsort(((lengths / widths).sum(1), lengths.min(1) < 2, -padded.sum(1)))
     candidates = order[filled[order] & padded[order].any(1)]

@@ -14,18 +14,11 @@ from masklint.runtime.framework import is_from_keras
 
 def users_function(thing: Any, *methods: str) -> Any:
     """The first of the thing's `methods` that is not Keras' own, or the function it wraps."""
-    candidates = [getattr(type(thing), method, None) for method in methods]
-    # Lambda and the wrappers of losses and metrics hold a function. A loss may also be one.
-    candidates += [
-        vars(thing).get(name) for name in ("function", "fn") if hasattr(thing, "__dict__")
-    ]
+    candidates: list[Any] = [getattr(type(thing), method, None) for method in methods]
+    # Lambda and the wrappers of losses hold a function. A loss may also be one.
+    candidates += [getattr(thing, "__dict__", {}).get(name) for name in ("function", "fn")]
     for candidate in [*candidates, thing]:
-        function = candidate.func if isinstance(candidate, partial) else candidate
-        function = (
-            inspect.unwrap(function)
-            if inspect.isroutine(function) or hasattr(function, "python_function")
-            else function
-        )
+        function = inspect.unwrap(candidate.func if isinstance(candidate, partial) else candidate)
         if hasattr(function, "__code__") and not is_from_keras(function):
             return function
     return None

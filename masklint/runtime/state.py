@@ -5,9 +5,10 @@ from __future__ import annotations
 import random
 import signal
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def preserved(framework: Framework, model: object, attributes: bool = True) -> I
 def reachable(root: object) -> list[Any]:
     """Keras objects, variables and containers that `root` holds, however deeply."""
     found: dict[int, Any] = {}
-    pending = [root]
+    pending: list[Any] = [root]
     while pending:
         thing = pending.pop()
         if id(thing) in found or not _holds_state(type(thing)):
@@ -54,8 +55,8 @@ def reachable(root: object) -> list[Any]:
         found[id(thing)] = thing
         if _is_variable(thing):
             continue
-        if hasattr(type(thing), "__wrapped__") or type(thing).__name__ == "_DictWrapper":
-            pending.append(thing.__wrapped__)  # type: ignore[attr-defined]
+        if type(thing).__name__ == "_DictWrapper":  # TensorFlow's proxy for a tracked dict.
+            pending.append(thing.__wrapped__)
         elif isinstance(thing, dict):
             pending.extend(dict.values(thing))
         elif isinstance(thing, list):
@@ -66,7 +67,6 @@ def reachable(root: object) -> list[Any]:
     return list(found.values())
 
 
-@cache
 def _holds_state(kind: type) -> bool:
     if kind.__name__ in _WIRING:
         return False
@@ -121,8 +121,8 @@ def _remember_attributes(thing: Any) -> Iterator[Undo]:
     elif issubclass(kind, set):
         yield partial(_refill, set, thing, set.copy(thing))
     elif issubclass(kind, dict):
-        base = next(b for b in kind.__mro__ if b.__module__ in ("builtins", "collections"))
-        yield partial(_refill, base, thing, list(base.items(thing)))  # type: ignore[attr-defined]
+        base: Any = OrderedDict if issubclass(kind, OrderedDict) else dict
+        yield partial(_refill, base, thing, list(base.items(thing)))
 
 
 def _refill(base: Any, container: object, contents: object) -> None:

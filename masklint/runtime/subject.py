@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,6 +49,10 @@ class Step:
         """The total loss. A step of the user's own may report several, such as `d_loss`."""
         names = ["loss"] if "loss" in self.logs else [name for name in self.logs if "loss" in name]
         return {name: self.logs[name] for name in names}
+
+    @property
+    def total_loss(self) -> float:
+        return sum(self.losses.values())
 
 
 class Subject:
@@ -112,7 +116,9 @@ class Subject:
             pairs = list(zip(inputs, declared, strict=False))
         for given_field, tensor in pairs:
             sizes = zip(tensor.shape[1:], given_field.array.shape[1:], strict=False)
-            if any(size is not None and size != actual for size, actual in sizes):
+            # Keras adds a last axis of size 1, but no other.
+            too_flat = given_field.array.ndim < len(tensor.shape) - (tensor.shape[-1] == 1)
+            if too_flat or any(size is not None and size != actual for size, actual in sizes):
                 raise UsageError(
                     f"{given_field.name} has rows of shape {given_field.array.shape[1:]}, "
                     f"but the model takes {tuple(tensor.shape[1:])}"
@@ -185,8 +191,11 @@ class Subject:
 
     def build(self, batch: Batch) -> None:
         """Create the weights, unwatched: initializers need their real random draws."""
+        if all(layer.built for layer in self.layers):
+            return
         args, kwargs = self._arguments(batch)
-        with self.framework.without_gradients():
+        # A failure comes up again in the first watched run, which can explain it.
+        with self.framework.without_gradients(), suppress(Exception):
             self.model(*args, **kwargs)
 
     def step(

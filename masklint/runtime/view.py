@@ -80,11 +80,11 @@ class View:
             return np.zeros(0)
         moves = differences(changed.values[here], reference.values[there])
         if not has_rows or not self.is_sequence(changed):
-            return moves.max(initial=0).reshape(1)
+            return np.array([moves.max(initial=0)])
         steps: Array = moves[0].reshape(moves.shape[1], -1).max(1)
         # A step that is masked even without padding, such as half a window, is not real.
         if unpadded.mask is not None and unpadded.mask.shape == (1, len(steps)):
-            return steps * unpadded.mask[0]
+            steps = steps * unpadded.mask[0]
         return steps
 
     def length(self, seen: Seen) -> int | None:

@@ -41,7 +41,8 @@ def measure_waste(batches: Sequence[Batch], audited: Batch) -> Waste | None:
 def _lengths(array: Array, axis: Axis) -> Array:
     if axis.value is None:
         return array.reshape(-1)
-    return array.shape[1] - edge_runs(filled_steps(array, axis.value), axis.side)
+    lengths: Array = array.shape[1] - edge_runs(filled_steps(array, axis.value), axis.side)
+    return lengths
 
 
 def best_buckets(lengths: Array, batch_size: int) -> tuple[float, tuple[int, ...]]:

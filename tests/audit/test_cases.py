@@ -1,0 +1,123 @@
+"""Each bug is found at its layer, and the change that the finding advises silences it."""
+
+import keras
+import numpy as np
+import pytest
+from audit_cases import CASES
+from audit_cases.kit import (
+    CLASSES,
+    WIDTH,
+    Transparent,
+    average,
+    embedding,
+    ids_input,
+    masked_mean,
+    stack,
+    step_losses,
+    tagger,
+    tags,
+    tokens,
+)
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from keras import layers, ops
+
+import masklint
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_case(case):
+    if case.needs not in (None, keras.backend.backend()):
+        pytest.skip(f"happens on {case.needs} only")
+    keras.utils.set_random_seed(0)
+    report = masklint.audit(*case.build())
+    assert [(f.code, f.layer) for f in report.findings] == case.expected, str(report)
+    assert not report.skipped, str(report)
+    assert all(finding.effect and finding.advice for finding in report.findings)
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(
+    lengths=st.lists(st.integers(1, 6), min_size=1, max_size=5).filter(lambda n: min(n) < 6),
+    side=st.sampled_from(["left", "right"]),
+    masks=st.booleans(),
+)
+def test_verdict_holds_for_any_lengths_and_side(lengths, side, masks):
+    middle = layers.Dense(8) if masks else layers.Conv1D(8, 1, name="mix")
+    report = masklint.audit(
+        keras.Sequential([ids_input(), embedding(), middle, average()]),
+        tokens(lengths=lengths, width=6, side=side),
+    )
+    assert [finding.layer for finding in report.findings] == ([] if masks else ["mix"])
+    assert not report.skipped
+
+
+def test_size_is_the_change_that_a_user_would_measure():
+    words = embedding(mask_zero=False, trainable=False)  # Frozen, so the audit leaves it as it is.
+    model = keras.Sequential([ids_input(), words, average()])
+    ids = tokens(lengths=[3])
+    padded, alone = (ops.convert_to_numpy(model(rows)) for rows in (ids, ids[:, :3]))
+    expected = np.abs(padded - alone).max() / max(np.abs(padded).max(), np.abs(alone).max())
+    assert masklint.audit(model, ids).causes[0].size == pytest.approx(expected, rel=1e-4)
+
+
+def test_builtin_recurrent_layers_are_judged_by_what_this_keras_does():
+    lower = layers.LSTM(4, return_sequences=True, name="lower")
+    report = masklint.audit(stack(lower, layers.LSTM(4)), tokens(), CLASSES)
+    assert report.ok == lower.supports_masking
+    assert all("is at fault" in finding.advice for finding in report.findings)
+
+
+def test_misspelt_flag_is_named():
+    class Scale(layers.Layer):
+        support_masking = True
+
+        def call(self, x):
+            return x * 2
+
+    [finding] = masklint.audit(stack(Scale(), average()), tokens(), CLASSES).findings
+    assert "`support_masking` is not a name that Keras reads" in finding.advice
+
+
+def test_later_layers_that_would_drop_the_mask_again_are_named():
+    middle = [layers.Conv1D(8, 1, name=name) for name in ("first", "second")]
+    [finding] = masklint.audit(stack(*middle, average()), tokens(), CLASSES).findings
+    assert finding.layer == "first"
+    assert "also has to get past Conv1D `second`" in finding.advice
+
+
+def test_model_that_stays_random_is_skipped_not_blamed():
+    rng = np.random.default_rng(0)
+
+    class Noise(Transparent):
+        def call(self, x):
+            return x + rng.normal(size=x.shape[-1]).astype("float32")
+
+    report = masklint.audit(keras.Sequential([ids_input(), embedding(), Noise()]), tokens())
+    assert (report.findings, report.exit_code(), report.ok) == ([], 3, False)
+    assert "two identical runs differ" in report.skipped[0].reason
+
+
+def test_loss_that_runs_at_one_length_only_is_skipped():
+    def loss(labels, logits):
+        return masked_mean(ops.reshape(step_losses(labels, logits), (4, WIDTH)), labels != 0)
+
+    report = masklint.audit(
+        tagger(start=[ids_input(WIDTH), embedding()], loss=loss), tokens(), tags()
+    )
+    assert (report.findings, report.exit_code()) == ([], 3)
+    assert "loss" in [check.name for check in report.skipped]
+
+
+def test_loss_that_is_always_nan_is_no_pass():
+    model = stack(average(), loss=lambda labels, logits: ops.mean(logits) * np.nan)
+    report = masklint.audit(model, tokens(), CLASSES)
+    assert [check.reason for check in report.skipped] == ["it is NaN with or without padding"]
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="happens on JAX only")
+def test_unmasked_training_metrics_are_laid_at_keras_door():
+    model = tagger(metrics=[lambda labels, logits: ops.max(logits, -1)])
+    [finding] = masklint.audit(model, tokens(), tags()).findings
+    assert (finding.code, finding.severity) == ("MSK408", "warning")
+    assert "is at fault" in finding.advice
