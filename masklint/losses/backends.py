@@ -20,6 +20,8 @@ if BACKEND == "tensorflow":
     import tensorflow as tf
 elif BACKEND == "torch":
     import torch
+elif BACKEND != "jax":
+    raise ImportError(f"masklint.losses runs on TensorFlow, JAX or torch, not on {BACKEND}.")
 
 
 def under_xla() -> bool:
@@ -27,6 +29,14 @@ def under_xla() -> bool:
     if BACKEND == "tensorflow":
         return tf.__internal__.get_enclosing_xla_context() is not None
     return BACKEND == "jax"
+
+
+def serial_loop(more: Kernel, body: Kernel, state: tuple[Tensor, ...]) -> Any:
+    """`ops.while_loop`, holding no more than one turn's tensors at a time."""
+    if BACKEND == "tensorflow":
+        # Its default overlaps ten turns, and a persistent tape would keep them all.
+        return map(tf.stop_gradient, tf.while_loop(more, body, state, parallel_iterations=1))
+    return ops.while_loop(more, body, state)
 
 
 def replica_count() -> int:
@@ -85,12 +95,13 @@ def put_cells(matrix: Tensor, columns: Tensor, values: Tensor) -> Tensor:
 
 
 def scale_rows(matrix: Tensor, scales: Tensor) -> Tensor:
-    """Consumes `matrix` and scales its rows. A scale of 0 clears the row, even of NaN."""
+    """Consumes `matrix` and scales its rows. A scale of 0 clears the row, even of NaN.
+
+    Not for JAX, which always runs under XLA and selects at no cost.
+    """
     if BACKEND == "tensorflow":
         return tf.math.multiply_no_nan(matrix, scales[:, None])
-    if BACKEND == "torch":
-        return matrix.mul_(scales[:, None]).index_fill_(0, (scales == 0).nonzero()[:, 0], 0)
-    return ops.where(scales[:, None] == 0, 0.0, matrix * scales[:, None])
+    return matrix.mul_(scales[:, None]).index_fill_(0, (scales == 0).nonzero()[:, 0], 0)
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from keras import ops
 
-from masklint.losses.backends import BACKEND, Tensor, take_rows, under_xla
+from masklint.losses.backends import Tensor, serial_loop, take_rows, under_xla
 
 State: TypeAlias = tuple[Tensor, ...]
 Step: TypeAlias = Callable[[Tensor, Tensor, State], State]
@@ -26,9 +26,8 @@ def fold_real_rows(mask: Tensor, limit: int, step: Step, state: State) -> State:
             rows = take_rows(order, ops.minimum(slots, count - 1))
             return start + size, *step(rows, slots < count, state)
 
-        end, *result = ops.while_loop(lambda start, *_: start < stop, body, (start, *state))
-        # A persistent tape would otherwise differentiate the loop, and keep every chunk to do so.
-        return end, tuple(map(ops.stop_gradient, result) if BACKEND == "tensorflow" else result)
+        end, *result = serial_loop(lambda start, *_: start < stop, body, (start, *state))
+        return end, tuple(result)
 
     zero = ops.zeros((), "int32")
     if not under_xla():

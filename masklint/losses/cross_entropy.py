@@ -45,6 +45,11 @@ def masked_cross_entropy(
         sample_weight: A factor on each position's cost, `(batch, time)`.
         count: The number of real positions to divide by instead, for gradient accumulation.
     """
+    if hasattr(logits, "_keras_logits"):
+        raise ValueError(
+            "`logits` comes from a softmax or a sigmoid, so it holds probabilities. Remove that "
+            "activation, or use `MaskedLoss('sparse_categorical_crossentropy')`."
+        )
     logits = scores("logits", logits)
     vocabulary = ops.shape(logits)[-1]
     targets = flat_targets(labels, mask, sample_weight, count, "logits", logits, vocabulary)
@@ -54,24 +59,28 @@ def masked_cross_entropy(
 @autodiff.staged
 def weighted_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
     """The weighted sum of the real rows' costs."""
-    if not backends.under_xla() and _has_at_most(logits, _HANDFUL):
+    if backends.under_xla():
+        return autodiff.with_gradient(_xla_loss, logits, *targets)
+    if _has_at_most(logits, _HANDFUL):
         real = ops.where(targets.mask[:, None], ops.cast(logits, targets.weights.dtype), 0.0)
         costs = ops.sparse_categorical_crossentropy(targets.labels, real, from_logits=True)
-        return ops.sum(costs * targets.weights)
-    plan = _fused_costs if backends.under_xla() else _softmax_costs
-    costs = autodiff.with_gradient(plan, logits, targets.labels, targets.mask)
+    else:
+        costs = autodiff.with_gradient(_softmax_costs, logits, targets.labels, targets.mask)
     return ops.sum(costs * targets.weights)
 
 
 def softmax_and_costs(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The probabilities, and minus the logarithm of each label's."""
+    if backends.under_xla():
+        peaks, sums = _peaks_and_sums(logits)
+        return _softmax(logits, peaks, sums), _costs(logits, labels, peaks, sums)
+
     probabilities = ops.softmax(logits)
     chosen = backends.pick(probabilities, labels)
     underflowed = chosen < _TINY
 
     def by_way_of_the_likeliest_class() -> Tensor:
-        gaps = ops.max(logits, axis=1) - backends.pick(logits, labels)
-        return gaps - ops.log(ops.max(probabilities, axis=1))
+        return _costs(logits, labels, ops.max(logits, axis=1), 1 / ops.max(probabilities, axis=1))
 
     # That takes two more passes, which ordinary logits never need.
     costs = ops.cond(
@@ -84,43 +93,58 @@ def softmax_and_costs(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
 def minus_one_hot(probabilities: Tensor, labels: Tensor) -> Tensor:
     """Consumes the probabilities, and gives the gradient of each row's cost."""
+    if backends.under_xla():
+        classes = ops.arange(ops.shape(probabilities)[1], dtype="int32")
+        return ops.where(labels[:, None] == classes, probabilities - 1, probabilities)
     return backends.put_cells(probabilities, labels, backends.pick(probabilities, labels) - 1)
 
 
-def _fused_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
-    dtype = wide_dtype(logits)
+def _peaks_and_sums(logits: Tensor) -> State:
+    """The two parts of each row's log-sum-exp. Added up, a large peak would swallow the other."""
+    logits = ops.cast(logits, wide_dtype(logits))
+    peaks = ops.max(logits, axis=1)
+    return peaks, ops.sum(ops.exp(logits - peaks[:, None]), axis=1)
 
-    def peaks_and_sums(rows: Tensor) -> State:
-        # Kept apart: their logarithmic sum would lose the small part when logits are large.
-        rows = ops.cast(rows, dtype)
-        peaks = ops.max(rows, axis=1)
-        return peaks, ops.sum(ops.exp(rows - peaks[:, None]), axis=1)
+
+def _softmax(logits: Tensor, peaks: Tensor, sums: Tensor) -> Tensor:
+    return ops.exp(ops.cast(logits, peaks.dtype) - peaks[:, None]) * (1 / sums)[:, None]
+
+
+def _costs(logits: Tensor, labels: Tensor, peaks: Tensor, sums: Tensor) -> Tensor:
+    return peaks - ops.cast(backends.pick(logits, labels), peaks.dtype) + ops.log(sums)
+
+
+def _xla_loss(
+    logits: Tensor, labels: Tensor, mask: Tensor, weights: Tensor
+) -> tuple[Tensor, Kernel]:
+    def costs_and_gradient(peaks: Tensor, sums: Tensor) -> State:
+        # Formed right beside the sums, the gradient shares their exponentials.
+        gradient = minus_one_hot(_softmax(logits, peaks, sums), labels) * weights[:, None]
+        costs = ops.where(mask, _costs(logits, labels, peaks, sums), 0.0)
+        return costs, ops.where(mask[:, None], gradient, 0.0)
 
     def step(rows: Tensor, _: Tensor, state: State) -> State:
-        found = peaks_and_sums(backends.take_rows(logits, rows))
+        found = _peaks_and_sums(backends.take_rows(logits, rows))
         return tuple(
             backends.put_rows(old, rows, new) for old, new in zip(state, found, strict=True)
         )
 
+    def from_all_rows() -> State:
+        return costs_and_gradient(*_peaks_and_sums(logits))
+
+    def from_real_rows() -> State:
+        blank, limit = ops.zeros_like(weights), max(_CHUNK_LOGITS // logits.shape[1], 16)
+        return costs_and_gradient(*fold_real_rows(mask, limit, step, (blank, blank)))
+
     if _is_small(logits) or logits.shape[1] is None:
-        peaks, sums = peaks_and_sums(logits)
+        costs, gradient = from_all_rows()
     else:
-        blank = ops.zeros_like(mask, dtype)
-        limit = max(_CHUNK_LOGITS // logits.shape[1], 16)
-        peaks, sums = ops.cond(
-            _is_mostly_real(mask),
-            lambda: peaks_and_sums(logits),
-            lambda: fold_real_rows(mask, limit, step, (blank, blank)),
-        )
+        costs, gradient = ops.cond(_is_mostly_real(mask), from_all_rows, from_real_rows)
 
     def backward(upstream: Tensor) -> State:
-        scaled = ops.exp(ops.cast(logits, dtype) - peaks[:, None]) * (upstream / sums)[:, None]
-        is_label = labels[:, None] == ops.arange(ops.shape(logits)[1], dtype="int32")
-        gradient = ops.where(is_label, scaled - upstream[:, None], scaled)
-        return ops.cast(ops.where(mask[:, None], gradient, 0.0), logits.dtype), None, None
+        return ops.cast(gradient * upstream, logits.dtype), None, None, costs * upstream
 
-    gaps = peaks - ops.cast(backends.pick(logits, labels), dtype)
-    return ops.where(mask, gaps + ops.log(sums), 0.0), backward
+    return ops.sum(costs * weights), backward
 
 
 def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:

@@ -19,6 +19,14 @@ _TAKE_INDICES = (
     keras.metrics.sparse_categorical_accuracy,
     keras.metrics.sparse_top_k_categorical_accuracy,
 )
+# These give a constant if the last axis has one entry.
+_COMPARE_CLASSES = (
+    *_TAKE_INDICES,
+    keras.losses.categorical_crossentropy,
+    keras.losses.categorical_focal_crossentropy,
+    keras.losses.cosine_similarity,
+    keras.metrics.categorical_accuracy,
+)
 
 
 class PerStep:
@@ -38,7 +46,9 @@ class PerStep:
         # `call` comes before the object's own reduction, so nothing is scaled twice.
         self.function = resolved.call if is_object else resolved
         self.name: str = getattr(resolved, "name", getattr(resolved, "__name__", "value"))
-        self.takes_indices = getattr(resolved, "fn", resolved) in _TAKE_INDICES
+        plain = getattr(resolved, "fn", resolved)
+        self.takes_indices = plain in _TAKE_INDICES
+        self.compares_classes = plain in _COMPARE_CLASSES
         self.ignored_class = (
             resolved.get_config()["ignore_class"]
             if isinstance(resolved, keras.losses.SparseCategoricalCrossentropy)
@@ -51,6 +61,11 @@ class PerStep:
     def __call__(self, y_true: Tensor, y_pred: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The value of each step, and the mask less any step that the function itself ignores."""
         rank, dtype = len(mask.shape), wide_dtype(y_pred)
+        if self.compares_classes and y_pred.shape[-1] == 1:
+            raise ValueError(
+                f"`{self.name}` needs predictions of shape (batch, time, classes), but they hold "
+                f"one number for each step of shape {tuple(mask.shape)}."
+            )
         if len(y_true.shape) == rank and y_pred.shape[-1] == 1:
             y_true = ops.expand_dims(y_true, -1)
         mask = matching("mask", mask, "y_true", y_true, rank)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import keras
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -239,6 +240,14 @@ def test_a_wrong_shape_is_refused_when_sizes_are_known_only_at_run_time(width, m
     problem = replace(Problem.draw(2, 5, 7, width), mask=np.ones((5, 2), bool))
     with pytest.raises(Exception, match=r"\[5,2\].*\[2,5\]"):
         problem.run(mode)
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="Keras leaves no mark on JAX's softmax outputs")
+def test_probabilities_in_place_of_logits_are_refused():
+    problem = Problem.draw(2, 5, 7)
+    probabilities = keras.activations.softmax(ops.convert_to_tensor(problem.variables[0]))
+    with pytest.raises(ValueError, match="holds probabilities"):
+        losses.masked_cross_entropy(problem.labels, probabilities, problem.mask)
 
 
 def test_other_bad_arguments_are_named():

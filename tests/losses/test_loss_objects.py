@@ -149,6 +149,8 @@ def test_bad_arguments_are_named():
         MaskedLoss("mae")(ZEROS, attached(), np.ones((1, 5)))
     with pytest.raises(ValueError, match=r"\(1, 6\).*\(1, 5, 1\)"):
         MaskedLoss("mae")(ZEROS[:, :5], attached())
+    with pytest.raises(ValueError, match=r"needs predictions of shape \(batch, time, classes\)"):
+        MaskedLoss("categorical_crossentropy", pad_value=0)(np.eye(3), np.eye(3))
     with pytest.raises(ValueError, match="`pad_value` must be a number"):
         MaskedLoss("mae", pad_value="<pad>")
     with pytest.raises(ValueError, match="no per-step `call`"):
