@@ -2,8 +2,8 @@
 
 ## What goes wrong
 
-Keras hands the layer its mask and attaches none to the output, so later layers and the loss take the
-padding for data. Here the average of 2 and 4 is dragged down by two padded steps.
+Keras hands the layer its mask and attaches none to the output, so later layers and the loss take
+the padding for data. Here the average of 2 and 4 is dragged down by two padded steps.
 
 ```python
 import keras
@@ -22,10 +22,10 @@ steps = keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))
 print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 1.5
 ```
 
-It is an error when a mask that Keras attaches is lost from a sequence. It is a warning when the layer
-is handed its mask by the caller, returns a sublayer's output, zeroes its padded steps, pools without
-using the mask, works on images, is a `Model`, or has a base that cannot be resolved. A layer that uses
-the mask to pool the time axis away is not reported.
+It is an error when a mask that Keras attaches is lost from a sequence. It is a warning when the
+layer is handed its mask by the caller, returns a sublayer's output, zeroes its padded steps, pools
+without using the mask, works on images, is a `Model`, or has a base that cannot be resolved. A
+layer that uses the mask to pool the time axis away is not reported.
 
 ## Fix
 
@@ -75,6 +75,9 @@ def check(trace: Trace) -> Iterator[Finding]:
             "Its caller hands it this mask. One that Keras attached to the input would end here."
         )
         advice = "Rename the parameter, say to `attention_mask`, or define `compute_mask`."
+    elif trace.is_about_images and not mask.is_used:
+        effect = "It seems to work on images, which seldom have a mask. Any would end here."
+        advice = "Delete the parameter if the layer never gets a mask."
     elif output.steps is Steps.POOLED:
         effect = "It removes the time axis, so the mask rightly ends here, but Keras will warn."
         advice = (
@@ -92,7 +95,7 @@ def check(trace: Trace) -> Iterator[Finding]:
         fix = declare_flag(layer) if is_error and output.steps is Steps.KEPT else None
     yield finding(
         name_span(layer.outline),
-        f"`{name}` takes a mask but {'drops it' if is_error else 'does not say what becomes of it'}",
+        f"`{name}` takes a mask but {'drops it' if is_error else 'may not pass it on'}",
         is_error=is_error,
         label="neither sets `supports_masking` nor defines `compute_mask`",
         effect=effect,

@@ -2,8 +2,8 @@
 
 ## What goes wrong
 
-Python accepts any attribute, so nothing fails: the mask just ends at this layer. Here the average of
-2 and 4 is dragged down by two padded steps.
+Python accepts any attribute, so nothing fails: the mask just ends at this layer. Here the average
+of 2 and 4 is dragged down by two padded steps.
 
 ```python
 import keras
@@ -23,7 +23,8 @@ steps = keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))
 print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 1.5
 ```
 
-It is a warning when `compute_mask` passes the mask on anyway, or the layer pools the time axis away.
+It is a warning when `compute_mask` passes the mask on anyway, or the layer pools the time axis
+away.
 
 ## Fix
 

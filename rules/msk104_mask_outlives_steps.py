@@ -73,7 +73,7 @@ def check(trace: Trace) -> Iterator[Finding]:
         fix = add_compute_mask(layer, f"None if mask is None else mask[:, {taken[1]}]")
     yield finding(
         site,
-        f"`{layer.outline.name}` {_CHANGES[output.steps]} the time axis but passes the mask on unchanged",
+        f"`{layer.outline.name}` {_CHANGES[output.steps]} the time axis but keeps the old mask",
         is_error=trace.mask is not None and layer.is_resolved and not trace.input_is_list,
         label="the input's mask no longer fits",
         effect="The next layer or the loss raises a shape error, or masks the wrong positions.",

@@ -21,8 +21,8 @@ class Average(keras.layers.Layer):
 print(Average()(keras.layers.Masking()(ops.array([[[2.0], [4.0], [0.0], [0.0]]]))))  # 1.5
 ```
 
-It is an error when `call` takes the mask that Keras attaches and never uses it. It is a warning when
-the layer only declares `supports_masking`, or uses the mask for something else.
+It is an error when `call` takes the mask that Keras attaches and never uses it. It is a warning
+when the layer only declares `supports_masking`, or uses the mask for something else.
 
 ## Fix
 

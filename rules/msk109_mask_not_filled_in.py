@@ -3,8 +3,8 @@
 ## What goes wrong
 
 Keras 3 fills in `mask` only when a call has exactly one tensor argument. With more, it fills in
-`<argument>_mask` instead. Keras 2 gave `mask` the first argument's mask, so such a layer stops masking
-on upgrade, without a word. Here two padded steps of -1 enter the sum.
+`<argument>_mask` instead. Keras 2 gave `mask` the first argument's mask, so such a layer stops
+masking on upgrade, without a word. Here two padded steps of -1 enter the sum.
 
 ```python
 import keras

@@ -2,9 +2,9 @@
 
 ## What goes wrong
 
-A softmax is unchanged when the same number is added all along its axis. A mask shaped
-`(batch, time, 1)` therefore hides nothing from a softmax over the last axis. Here the only real step
-should get all the weight.
+A softmax is unchanged when the same number is added all along its axis. A mask shaped `(batch,
+time, 1)` therefore hides nothing from a softmax over the last axis. Here the only real step should
+get all the weight.
 
 ```python
 from keras import ops
@@ -60,10 +60,10 @@ def check(trace: Trace) -> Iterator[Finding]:
         if trace.is_here(reduction.site) and not trace.mask_is_foreign:
             yield finding(
                 reduction.site,
-                f"this softmax runs along axis {axis}, but the mask lies along axis {1 + mask.before}",
+                f"this softmax runs along axis {axis}, but the mask along axis {1 + mask.before}",
                 is_error=reduction.operand.is_pairwise and not reduction.is_remasked,
                 label="the mask hides nothing here",
                 effect="Padded steps get their full share of the weight.",
-                advice="Put the mask's time axis on the softmax's: for attention, `mask[:, None, :]`.",
+                advice="Line the mask up with the softmax: for attention, `mask[:, None, :]`.",
                 notes=[where_it_began(mask)],
             )

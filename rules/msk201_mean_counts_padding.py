@@ -2,8 +2,8 @@
 
 ## What goes wrong
 
-Padding adds 0 to the sum but 1 to the count, so the loss and its gradient shrink as a batch gets more
-padded. The three real costs here average 4.3667.
+Padding adds 0 to the sum but 1 to the count, so the loss and its gradient shrink as a batch gets
+more padded. The three real costs here average 4.3667.
 
 ```python
 from keras import ops
@@ -17,9 +17,9 @@ costs, mask = ops.array([3.1, 4.1, 5.9, 2.6, 5.3, 5.8]), ops.array([1.0, 1, 1, 0
 print(masked_loss(costs, mask))  # 2.1833
 ```
 
-It is an error in a loss or a metric whose mask is known to be one of padding, and otherwise a warning.
-These are right, and are not reported: a mean over features, a mean of per-row averages, and a mean
-that is divided by `mean(mask)`.
+It is an error in a loss or a metric whose mask is known to be one of padding, and otherwise a
+warning. These are right, and are not reported: a mean over features, a mean of per-row averages,
+and a mean that is divided by `mean(mask)`.
 
 ## Fix
 
@@ -70,8 +70,8 @@ def check(trace: Trace) -> Iterator[Finding]:
             "this mean divides by the padded positions too",
             is_error=is_sure and (is_loss or mask.origin.is_attached),
             label="padding adds 0 to the sum but 1 to the count",
-            effect="More padding makes the result smaller. Two real steps that each give 2.0 average "
-            "2.0 unpadded, 1.0 padded to 4, and 0.5 padded to 8.",
+            effect="More padding makes the result smaller. Two real steps that each give 2.0 "
+            "average 2.0 unpadded, 1.0 padded to 4, and 0.5 padded to 8.",
             advice="Divide by the number of real positions: `sum(values * mask) / sum(mask)`."
             + " This raises the loss, so check the learning rate again." * is_loss,
             notes=[where_it_began(mask)],

@@ -13,19 +13,20 @@ def masked_loss(y_true, y_pred):
     return ops.mean(ops.abs(y_pred - y_true))
 
 
-print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.4667
+y_true, y_pred = ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])
+print(masked_loss(y_true, y_pred))  # 4.4667
 ```
 
-It is an error when the loss builds the mask and returns an average. It is a warning when the mask is
-a parameter, or when the loss returns per-step values that Keras may still mask.
+It is an error when the loss builds the mask and returns an average. It is a warning when the mask
+is a parameter, or when the loss returns per-step values that Keras may still mask.
 
 ## Fix
 
 ```diff
 -    return ops.mean(ops.abs(y_pred - y_true))
 +    return ops.divide_no_nan(ops.sum(ops.abs(y_pred - y_true) * keep), ops.sum(keep))
--print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.4667
-+print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.3667
+-print(masked_loss(y_true, y_pred))  # 4.4667
++print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
 ## When to ignore
@@ -67,7 +68,7 @@ def check(trace: Trace) -> Iterator[Finding]:
 
 
 def _is_forgotten(origin: Origin, trace: Trace) -> bool:
-    if origin.is_used or not origin.is_unread or origin is trace.mask:
+    if origin.is_used or not origin.is_unread or origin is trace.mask or trace.picks_a_step:
         return False
     if origin.evidence is names.Evidence.CERTAIN:
         return bool(origin.subject) and not origin.is_attached

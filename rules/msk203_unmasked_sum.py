@@ -2,8 +2,8 @@
 
 ## What goes wrong
 
-The divisor counts real positions, but the sum takes in the padded ones too, so the result grows with
-padding. The three real costs here average 4.3667.
+The divisor counts real positions, but the sum takes in the padded ones too, so the result grows
+with padding. The three real costs here average 4.3667.
 
 ```python
 from keras import ops
@@ -15,19 +15,21 @@ def masked_loss(y_true, y_pred):
     return ops.sum(costs) / ops.sum(keep)
 
 
-print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 8.9333
+y_true, y_pred = ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])
+print(masked_loss(y_true, y_pred))  # 8.9333
 ```
 
-It is an error when the summed values are computed in sight and cannot be zero at padded positions. It
-is a warning when they come from elsewhere, and may have been masked there.
+It is an error when the summed values are computed in sight and cannot be zero at padded positions.
+It is a warning for a layer's input or a dense cross-entropy, which may be. Values that come from
+elsewhere are not reported, since they may have been masked there.
 
 ## Fix
 
 ```diff
 -    return ops.sum(costs) / ops.sum(keep)
 +    return ops.sum(costs * keep) / ops.sum(keep)
--print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 8.9333
-+print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.3667
+-print(masked_loss(y_true, y_pred))  # 8.9333
++print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
 `--unsafe-fixes` makes this change to a sum of cross-entropies.
@@ -62,11 +64,9 @@ def check(trace: Trace) -> Iterator[Finding]:
         )
         is_sequence = values.is_sequence and mask.origin.is_attached
         # What the mask was read off is zero where the mask is, and so is any product with it.
-        if not (is_never_zero or is_sequence) and (
-            values.inputs & mask.origin.subject
-            or not trace.is_in_loss(site, values)
-            or values.is_raw
-        ):
+        is_unrelated_cost = values.cost and not values.inputs & mask.origin.subject
+        is_skipped = values.library == "torch" and mask.origin.pad_value == -100
+        if is_skipped or not (is_never_zero or is_sequence or is_unrelated_cost):
             continue
         yield finding(
             site,

@@ -16,7 +16,8 @@ def masked_loss(y_true, y_pred):
     return ops.sum(costs * keep) / ops.sum(keep)
 
 
-print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.4667
+y_true, y_pred = ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])
+print(masked_loss(y_true, y_pred))  # 4.4667
 ```
 
 It is an error when the mask is known to be one of padding. A loss with `ignore_class` or
@@ -27,8 +28,8 @@ It is an error when the mask is known to be one of padding. A loss with `ignore_
 ```diff
 -    costs = keras.losses.MeanAbsoluteError()(y_true[:, None], y_pred[:, None])
 +    costs = keras.losses.MeanAbsoluteError(reduction="none")(y_true[:, None], y_pred[:, None])
--print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.4667
-+print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.3667
+-print(masked_loss(y_true, y_pred))  # 4.4667
++print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
 `--unsafe-fixes` makes this change where nothing else uses the loss object.

@@ -16,23 +16,24 @@ def masked_loss(y_true, y_pred):
     return criterion(y_true[:, None], y_pred[:, None], sample_weight=keep)
 
 
-print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 2.1833
+y_true, y_pred = ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])
+print(masked_loss(y_true, y_pred))  # 2.1833
 ```
 
-The number is right if Keras has a mask attached to `y_pred` as well. So this is not reported when one
-is known to be, and is a warning when the file makes such masks.
+The number is right if Keras has a mask attached to `y_pred` as well. So this is not reported when
+one is known to be, and is a warning when the file makes such masks.
 
 ## Fix
 
 ```diff
 -    criterion = keras.losses.MeanAbsoluteError()
 +    criterion = keras.losses.MeanAbsoluteError(reduction="mean_with_sample_weight")
--print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 2.1833
-+print(masked_loss(ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6, 5.3, 5.8])))  # 4.3667
+-print(masked_loss(y_true, y_pred))  # 2.1833
++print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
-`--unsafe-fixes` makes this change on Keras 3. On Keras 2, use `reduction="sum"` and divide by the sum
-of the mask.
+`--unsafe-fixes` makes this change on Keras 3. On Keras 2, use `reduction="sum"` and divide by the
+sum of the mask.
 
 ## When to ignore
 

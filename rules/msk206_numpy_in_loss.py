@@ -19,9 +19,9 @@ def masked_loss(y_true, y_pred):
 print(masked_loss(tf.constant([1.0, 1, 1, 0]), tf.constant([4.1, 5.1, 6.9, 2.6])))  # raises
 ```
 
-It is an error in code that is known to be traced: a `Loss` subclass, `train_step`, a `tf.function`, or
-a function given to `compile` in the same file. It is a warning in any other loss of two arguments.
-Files that use `run_eagerly` or `py_function` are not reported.
+It is an error in code that is known to be traced: a `Loss` subclass, `train_step`, a `tf.function`,
+or a function given to `compile` in the same file. It is a warning in any other loss of two
+arguments. Files that use `run_eagerly` or `py_function` are not reported.
 
 ## Fix
 
@@ -73,7 +73,7 @@ def check(trace: Trace) -> Iterator[Finding]:
                 "NumPy is applied to a tensor in a loss",
                 is_error=is_traced,
                 label="NumPy cannot read a traced tensor",
-                effect="This raises once the step is traced, and passes no gradient when it is not.",
+                effect="This raises once the step is traced, and never passes a gradient.",
                 advice="Use the tensor library's own reduction, such as `keras.ops.sum`.",
                 fix=_in_tensor_library(reduction) if is_tensor else None,
             )

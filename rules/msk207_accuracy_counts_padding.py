@@ -2,8 +2,8 @@
 
 ## What goes wrong
 
-A prediction that is multiplied by the mask becomes 0 at each padded position, which is just what the
-label is there. One of the two real predictions here is right.
+A prediction that is multiplied by the mask becomes 0 at each padded position, which is just what
+the label is there. One of the two real predictions here is right.
 
 ```python
 from keras import ops

@@ -3,7 +3,8 @@
 ## What goes wrong
 
 Convolutions, `Flatten`, `Reshape`, `Lambda`, max pooling and custom layers without the flag pass no
-mask on. Nor do the recurrent layers of Keras 3.16. Here the average of 2 and 4 counts two padded steps.
+mask on. Nor do the recurrent layers of Keras 3.16. Here the average of 2 and 4 counts two padded
+steps.
 
 ```python
 import keras
@@ -19,8 +20,8 @@ model = keras.Sequential(
 print(model(ops.array([[[1.0], [2.0], [0.0], [0.0]]])))  # 1.5
 ```
 
-What needs a mask: a recurrent layer's last state, a bidirectional one, attention that is not causal,
-average pooling, batch normalisation, a reduction over time, and a built-in loss without
+What needs a mask: a recurrent layer's last state, a bidirectional one, attention that is not
+causal, average pooling, batch normalisation, a reduction over time, and a built-in loss without
 `ignore_class`. A drop that none of these follows is not reported. It is a warning when the mask is
 there on some paths only.
 

@@ -2,8 +2,8 @@
 
 ## What goes wrong
 
-Keras attaches a mask to one tensor object. `x * 2`, `x + y` and `concatenate` make a new tensor without
-it, and Keras gives no warning. Here the average of 2 and 4 counts two padded steps.
+Keras attaches a mask to one tensor object. `x * 2`, `x + y` and `concatenate` make a new tensor
+without it, and Keras gives no warning. Here the average of 2 and 4 counts two padded steps.
 
 ```python
 import keras
@@ -15,8 +15,9 @@ model = keras.Model(inputs, layers.GlobalAveragePooling1D()(steps + steps))
 print(model(ops.array([[[1.0], [2.0], [0.0], [0.0]]])))  # 1.5
 ```
 
-A raw mean, sum or max over the time axis of a masked tensor is reported too. It is a warning when the
-mask is there on some paths only, or is merely expected because the layer sets `supports_masking`.
+A raw mean, sum or max over the time axis of a masked tensor is reported too. It is a warning when
+the mask is there on some paths only, or is merely expected because the layer sets
+`supports_masking`.
 
 ## Fix
 
@@ -61,7 +62,7 @@ def check(trace: Trace) -> Iterator[Finding]:
             is_error=live.is_certain and not live.is_assumed,
             label="padded steps take part in this" if is_same else "the result carries no mask",
             effect="The result for a sequence changes with its padding.",
-            advice="Use a layer in its place (`Add`, `Concatenate`, `GlobalAveragePooling1D`), or keep "
-            "the mask in a variable and pass it on with `mask=`.",
+            advice="Use a layer in its place (`Add`, `Concatenate`, `GlobalAveragePooling1D`), "
+            "or keep the mask in a variable and pass it on with `mask=`.",
             notes=[where_it_began(live.origin), site.note("this reads the padding")],
         )

@@ -16,11 +16,15 @@ def declare_flag(layer: Lineage) -> Fix | None:
         edit = _after_base_init(init, f"{init.parameters[0]}.{FLAG} = True")
         return edit and Fix(title, (edit,))
     call = layer.outline.methods.get("call")
-    if call is None or layer.method("__init__") or layer.keras_base != "Layer":
+    inherited = layer.method("__init__")
+    passed_on = "*args, **kwargs" if inherited and len(inherited.parameters) > 1 else "**kwargs"
+    # Keras can work out a config from keyword arguments, but not from `*args`.
+    is_saveable = passed_on == "**kwargs" or layer.method("get_config")
+    if call is None or not is_saveable or layer.keras_base != "Layer":
         return None
     first = next(iter(layer.outline.methods.values()))
-    body = ["super().__init__(**kwargs)", f"self.{FLAG} = True"]
-    method = _method(call, "__init__(self, **kwargs)", body)
+    body = [f"super().__init__({passed_on})", f"self.{FLAG} = True"]
+    method = _method(call, f"__init__(self, {passed_on})", body)
     line = min((decorator.lineno for decorator in first.node.decorator_list), default=first.line)
     while first.module.source.lines[line - 2].lstrip().startswith("#"):
         line -= 1

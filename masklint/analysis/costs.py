@@ -105,5 +105,9 @@ def _averaged(
 
 
 def _cost(kind: Cost, arguments: Arguments, site: Site, library: str) -> Tensor:
-    result = elementwise(list(tensors_in(arguments.all)) or [UNKNOWN], site, library)
+    parts = list(tensors_in(arguments.all)) or [UNKNOWN]
+    result = elementwise(parts, site, library)
+    # A model that used a mask still predicts at padded steps. Only selecting both sides drops them.
+    is_selected = all(part.is_touched for part in parts[:2]) or any(p.is_touched for p in parts[2:])
+    result = result._replace(is_touched=is_selected or any(part.zeroed for part in parts))
     return shapes.untracked(result)._replace(cost=kind, is_non_negative=True, carried=BARE)

@@ -89,7 +89,7 @@ def _layer_inputs(layer: Lineage, parameters: cst.Parameters, frame: Frame) -> d
     frame.flow.has_keras_mask = live is not None
     inputs[name] = Tensor(inputs=frozenset({name}))
     if origin or layer.gets_masks_on_purpose or layer.has_compute_mask:
-        inputs[name] = inputs[name]._replace(carried=live, steps=Steps.KEPT, rank=3)
+        inputs[name] = as_tensor(inputs[name])._replace(carried=live, steps=Steps.KEPT, rank=3)
     return inputs
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from masklint.analysis.classes import Lineage
 from masklint.analysis.sites import Site
 from masklint.analysis.values import Mask, Steps
-from masklint.finding import Finding, Fix, Note, Span
+from masklint.finding import Finding, Fix, Note, Severity, Span
 from masklint.sources.versions import KERAS_2, Versions
 
 
@@ -58,7 +58,7 @@ def finding(
     """The linter fills in the code and the path."""
     span = place.span if isinstance(place, Site) else place
     distinct = tuple({note.span: note for note in notes if note.span != span}.values())
-    severity = "error" if is_error else "warning"
+    severity: Severity = "error" if is_error else "warning"
     return Finding("", severity, message, "", span, label, effect, advice, distinct, fix)
 
 

@@ -36,6 +36,7 @@ class Application:
     def __init__(self, layer: Builtin, arguments: Arguments, site: Site) -> None:
         self.name, self.options = layer.kind.last, layer.arguments
         self.arguments, self.site, self.flow = arguments, site, site.frame.flow
+        self._facts = LAYERS[self.name]
         first = arguments.get(0, "inputs", "sequences", "query", "x")
         given = first.values if isinstance(first, Items) else [first]
         self.inputs = [self.flow.as_it_stands(as_tensor(value)) for value in given] or [UNKNOWN]
@@ -44,14 +45,13 @@ class Application:
             arguments.constant(None, name) is not None for name in _MASK_ARGUMENTS
         )
 
-    def output(self, passes: bool | None = None) -> Tensor:
+    def output(self, passes: bool = False) -> Tensor:
         """A sequence like the input, with the mask if this release of Keras passes it on."""
         source, carried = self.input, self.input.carried
         if self.is_given_mask:
             carried = None
-        elif isinstance(carried, Live):
-            if not (self.flow.holds_on(LAYERS[self.name].passes) if passes is None else passes):
-                carried = Lost(carried, self.site, self.name)
+        elif isinstance(carried, Live) and not (passes or self.flow.holds_on(self._facts.passes)):
+            carried = Lost(carried, self.site, self.name)
         return derived(tensors_in(self.arguments.all))._replace(
             library="keras",
             carried=carried,

@@ -62,6 +62,11 @@ def apply_custom(instance: Instance, arguments: Arguments, site: Site) -> Value:
     else:
         if "mask" in call.parameters:
             arguments = _with_mask(instance, arguments, mask, site)
+        for name in call.parameters:  # Keras 3 fills these in when there are several tensors.
+            is_paired = name.endswith("_mask") and name.removesuffix("_mask") in call.parameters
+            if is_paired and arguments.get(call.parameters.index(name) - 1, name) is None:
+                filled = {**arguments.keywords, name: Tensor(is_touched=True)}
+                arguments = arguments._replace(keywords=filled)
         result = flow.invoke(call, instance, arguments, site)
     output = result.values[0] if isinstance(result, Items) and result.values else result
     if not isinstance(output, Tensor) or isinstance(flow.as_it_stands(output).carried, Live):

@@ -108,6 +108,9 @@ _KINDS = {
 def _reduce(op: Operation) -> Value:
     if op.arguments.get(None, "where", "weights") is not None:
         return shapes.untracked(op.plain())._replace(is_touched=True, has_count=True)
+    if op.name == "count_nonzero" and not op.tensor.mask:  # It counts by a mask of its own.
+        mask = masks.new_mask(op.site, layout=Layout.ELEMENTS, subject=op.tensor)
+        return reductions.reduce("sum", mask, op.axis(), False, op.site, "unknown")
     if op.name in ("max", "min") and as_tensor(op.arguments.get(1)).inputs:
         return _bounded(op)
     if op.name.endswith("any") and op.tensor.is_raw and not op.tensor.mask and op.axis() == -1:
@@ -224,9 +227,9 @@ def _sequence_mask(op: Operation) -> Value:
 
 
 @_handles(
-    "cast astype float double half bfloat16 bool int long to type type_as to_float float32 identity "
-    "convert_to_tensor as_tensor constant tensor asarray array contiguous clone detach cpu cuda "
-    "stop_gradient item copy"
+    "cast astype float double half bfloat16 bool int long to type type_as to_float float32 "
+    "identity convert_to_tensor as_tensor constant tensor asarray array contiguous clone detach "
+    "cpu cuda stop_gradient item copy"
 )
 def _convert(op: Operation) -> Value:
     if literal(op.first) in ("inf", "-inf"):

@@ -91,6 +91,7 @@ def index(tensor: Tensor, parts: Sequence[Value | Slice], site: Site) -> Tensor:
     if kinds[0] != ":" or kinds[1] == "new":
         return untracked(result)
     time = parts[1]
+    site.frame.trace.picks_a_step |= isinstance(time, Constant) and kinds[1] == "pick"
     if isinstance(time, Slice) and not time.is_whole:
         is_reversal = number(time.step) == -1
         return changed(result, Steps.REVERSED if is_reversal else Steps.RESIZED, site)
@@ -102,9 +103,8 @@ def index(tensor: Tensor, parts: Sequence[Value | Slice], site: Site) -> Tensor:
 
 
 def _index_kind(part: Value) -> str:
-    return (
-        {None: "new", ...: "..."}.get(part.value, "pick") if isinstance(part, Constant) else "pick"
-    )
+    value = literal(part)
+    return "new" if value is None else "..." if value is ... else "pick"
 
 
 def _indexed_mask(tensor: Tensor, mask: Mask, kinds: list[str], site: Site) -> Mask:

@@ -52,7 +52,7 @@ _KINDS = {
         "sum": "sum reduce_sum nansum count_nonzero",
         "softmax": "softmax log_softmax max reduce_max amax",
         "numbers": "matmul dot bmm einsum exp log sigmoid shape size range arange len isinstance "
-        "zeros_like ones_like zeros ones one_hot gather gather_nd take take_along_axis top_k cumsum",
+        "zeros_like ones_like zeros ones one_hot gather gather_nd take take_along_axis top_k",
     }.items()
     for name in words.split()
 }
@@ -68,7 +68,7 @@ def _by_name(name: str) -> int:
 
 @cache
 def _is_loss(name: str) -> bool:
-    return bool(names.LOSS.search(name)) or name in ("ce", "bce", "cce", "scce", "huber")
+    return bool(names.LOSS.search(name)) or name.endswith(("Error", "Huber"))
 
 
 def _compared(sides: list[ast.expr], bits: int) -> int:
@@ -79,7 +79,8 @@ def _compared(sides: list[ast.expr], bits: int) -> int:
             return bits & _TOUCHED
         if isinstance(value, str):
             return 0
-    return _NEW_MASK
+    has_literal = any(isinstance(side, ast.Constant | ast.UnaryOp) for side in sides)
+    return _NEW_MASK if has_literal else _MASK | _SURE | bits & _TOUCHED
 
 
 class Sketch:
@@ -107,11 +108,13 @@ class _Walker:
         self._sketcher, self._scope, self._sketch = sketcher, scope, sketch
         self._held, self._depth, self._clues = held, depth, sketch.clues
         self._has_mask = False
+        self._is_in_loss = _is_loss(scope.qualified_name) or scope.name.endswith("_step")
 
     def walk(self) -> None:
         scope = self._scope
         if isinstance(scope, Function):
             self._has_mask = any(map(_by_name, scope.parameters))
+            self._is_in_loss |= "y_true" in scope.parameters
             if scope.name == "call" and "mask" in scope.parameters:
                 self._held["mask"] = _NEW_MASK
         definitions = {id(child.node) for child in scope.children} if scope.parent is None else ()
@@ -195,7 +198,7 @@ class _Walker:
         if a & b & _MASK and not bits & _LOSS:
             return bits
         self._note(Clue.LOSS_TIMES_MASK, bits & _MASK and bits & _LOSS)
-        return bits | _ZEROED if bits & _MASK else bits
+        return bits | _ZEROED | _TOUCHED if bits & _MASK else bits
 
     def _quotient(self, a: int, b: int) -> int:
         self._note(Clue.DIVIDES_BY_COUNT, b & _COUNT and not a & _TOUCHED)
@@ -216,8 +219,11 @@ class _Walker:
             return self._operation(_KINDS[name], bits, given, node)
         table = function.value if type(function) is ast.Subscript else holder
         is_loss = _is_loss(name) or any(map(_is_loss, dotted(table)))
-        if type(function) is ast.Name:
-            is_loss |= bool(self._held.get(name, 0) & _LOSS)
+        is_sublayer = type(holder) is ast.Name and holder.id == "self"
+        if type(function) is ast.Name or is_sublayer:  # A loss object can have any name.
+            is_loss |= bool(self._held.get(name, 0) & _LOSS) or (
+                self._is_in_loss and len(given) > 1
+            )
         if bits:
             weights = keywords.get("sample_weight", given[2] if len(given) == 3 and is_loss else 0)
             self._note(Clue.WEIGHTS_BY_MASK, weights & _MASK)
@@ -233,8 +239,9 @@ class _Walker:
             return _ZEROED
         if name == "Lambda" and bits & _ZEROED:
             self._clues |= {Clue.MEAN_OF_ZEROED, Clue.SOFTMAX_OF_ZEROED}
-        is_sublayer = type(holder) is ast.Name and holder.id == "self"
-        return (bits & _TOUCHED if is_sublayer else bits) | _by_name(name) | _LOSS * is_loss
+        if is_loss:
+            return bits & ~_TOUCHED | _LOSS
+        return (bits & _TOUCHED if is_sublayer else bits) | _by_name(name)
 
     def _operation(self, kind: str, bits: int, given: list[int], node: ast.Call) -> int:
         if kind in ("compare", "equal"):
@@ -249,7 +256,7 @@ class _Walker:
         if kind == "select":
             fills = (ast.unparse(argument) for argument in node.args[-2:] if bits & _MASK)
             is_zero = any(fill in ("0", "0.0") or "zero" in fill for fill in fills)
-            return bits | _ZEROED if is_zero else bits & ~_MASK
+            return (bits | _ZEROED if is_zero else bits & ~_MASK) | _TOUCHED * bool(bits & _MASK)
         if kind == "divide" and len(given) == 2:
             return self._quotient(*given)
         if kind == "expand" and bits & _SURE:

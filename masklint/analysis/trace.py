@@ -138,6 +138,7 @@ class Trace:
         self.origins: list[Origin] = []
         self.truth_tests: list[tuple[Mask, Site]] = []
         self.class_labels: set[object] = set()  # Inputs whose "padding" is also selected and used.
+        self.picks_a_step = False  # As in `states[:, 0]`, which leaves padding behind.
         # The rest describes a layer's `call`.
         self.mask: Origin | None = None  # Its `mask` parameter.
         self.mask_is_foreign = False  # It is used as no `(batch, time)` mask of Keras' could be.
@@ -176,13 +177,14 @@ class Trace:
         for reduction in self.reductions:
             state, site = reduction.operand.carried, reduction.site
             state = Lost(state, site) if isinstance(state, Live) else state
-            if isinstance(state, Lost) and not state.live.is_assumed and reduction.lets_padding_in:
-                if not (reduction.has_mask_at_hand or reduction.operand.zeroed):
-                    needs.append(Need(state, site, f"a {reduction.kind} over time"))
+            is_seen_elsewhere = reduction.has_mask_at_hand or reduction.operand.zeroed
+            is_harmful = reduction.lets_padding_in and not is_seen_elsewhere
+            if isinstance(state, Lost) and not state.live.is_assumed and is_harmful:
+                needs.append(Need(state, site, f"a {reduction.kind} over time"))
         return needs
 
     def is_own(self, state: Lost) -> bool:
-        """Whether this file has a part in the loss of a mask. Otherwise the other file reports it."""
+        """Whether this file made the mask or lost it. Otherwise another file reports it."""
         return self.is_here(state.site) or self.is_here(state.live.origin)
 
     @cached_property

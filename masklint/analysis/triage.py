@@ -28,6 +28,7 @@ _MASK_WORDS = ("mask", "Mask", "pad", "!=", "equal", ".ne(", ".eq(", ".g", "grea
 _MASK_SIGNS = (*_MASK_WORDS, ">", "<", "==", "nan", "finite", "any(")
 _OWN_MASK = ("equal(", "!=", "sequence_mask", "greater", ">")
 _LOSS_WORDS = ("loss", "Loss", "entropy", "criterion", "y_true")
+_ONLY_IN_LOSSES = {Clue.MASK_LEFT_OVER, Clue.NUMPY_IN_LOSS}
 _BUILDS_INPUTS = re.compile(r"(?i)embed|mask|encod|input|token|layers")
 
 
@@ -43,7 +44,7 @@ class Triage:
     def clues(self) -> dict[Scope, set[Clue]]:
         found: dict[Scope, set[Clue]] = {}
         for scope in self._with_callers(self._may_reduce):
-            if has_any(scope.code, _MASK_SIGNS) or has_any(scope.code, _LOSS_WORDS):
+            if has_any(scope.code, _MASK_SIGNS) or has_any(scope.text, _LOSS_WORDS):
                 found[scope] = self._flow_clues(scope)
         for scope in self._near_keras_masks():
             found.setdefault(scope, set()).add(Clue.MAKES_KERAS_MASK)
@@ -95,15 +96,20 @@ class Triage:
 
     def _flow_clues(self, scope: Scope) -> set[Clue]:
         clues = set(self._sketcher.of(scope).clues)
-        if Clue.MASK_LEFT_OVER in clues or "np." in scope.code or "numpy." in scope.code:
+        if "numpy" in self._module.source.code and self._numpy_call.search(scope.code):
+            clues.add(Clue.NUMPY_IN_LOSS)
+        if clues & _ONLY_IN_LOSSES:
             is_named = names.LOSS.search(scope.qualified_name) or scope.name.endswith("_step")
             if not (is_named or "y_true" in scope.text or re.search(r"def \w*loss", scope.code)):
-                return clues - {Clue.MASK_LEFT_OVER}
-            if re.search(
-                r"(np|numpy)\.(sum|mean|average|count_nonzero|max|min|std|var)\(", scope.code
-            ):
-                clues.add(Clue.NUMPY_IN_LOSS)
+                return clues - _ONLY_IN_LOSSES
         return clues
+
+    @cached_property
+    def _numpy_call(self) -> re.Pattern[str]:
+        aliases = "|".join(
+            {"numpy", *re.findall(r"import numpy as (\w+)", self._module.source.code)}
+        )
+        return re.compile(rf"(?:{aliases})\.(?:sum|mean|average|count_nonzero|max|min|std|var)\(")
 
     def _layer_clues(self, call: Function, owner: Class) -> Iterable[Clue]:
         lineage = self._classes.of(owner)

@@ -133,9 +133,8 @@ def _fix(
         except OSError as error:
             _say(f"masklint: {name} is left as it was: {error.strerror}")
             failures += 1
-    _say(
-        f"{'Would fix' if options.diff else 'Fixed'} {counted(fixed, 'finding')} in {counted(files, 'file')}."
-    )
+    verb = "Would fix" if options.diff else "Fixed"
+    _say(f"{verb} {counted(fixed, 'finding')} in {counted(files, 'file')}.")
     withheld = sum(bool(finding.fix) and not fixer.applies(finding) for finding in findings)
     if options.diff and withheld:
         _say(f"--unsafe-fixes would add {counted(withheld, 'fix')}.")

@@ -45,7 +45,7 @@ def _unused(
     if unknown:
         message = f"no rule has the code {unknown[0]!r}; did you mean {nearest(unknown[0], known)}?"
         return Finding("MSK002", "warning", message, span=suppression.span)
-    if not (idle or (not suppression.codes and not used and len(enabled) == len(known))):
+    if not (idle or (not suppression.codes and not used and set(enabled) == set(known))):
         return None
     message = f"this comment suppresses no {' or '.join(idle) or 'finding'}"
     can_go = len(idle) == len(suppression.codes) and not suppression.is_noqa

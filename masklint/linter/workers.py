@@ -96,7 +96,7 @@ def _in_processes(batches: list[list[Job]], workers: int) -> Iterator[tuple[Job,
     from multiprocessing import get_context
     from multiprocessing.connection import wait
 
-    context = get_context("fork" if sys.platform == "linux" else "spawn")
+    context = get_context("fork") if sys.platform == "linux" else get_context("spawn")
     pending = deque(batches)
     running: dict[Connection, tuple[BaseProcess, list[Job]]] = {}
     processes: list[BaseProcess] = []
@@ -116,7 +116,8 @@ def _in_processes(batches: list[list[Job]], workers: int) -> Iterator[tuple[Job,
                 processes[-1].start()
                 theirs.close()
                 give(ours, processes[-1])
-            for pipe in wait(running):
+            ready = wait(running)
+            for pipe in [pipe for pipe in running if pipe in ready]:
                 process, batch = running.pop(pipe)
                 try:
                     outcomes = pipe.recv()

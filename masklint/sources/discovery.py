@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from masklint.errors import UsageError
 from masklint.sources.files import ancestors, relative
@@ -39,7 +39,7 @@ def _patterns(folder: str, lines: tuple[str, ...], strict: bool = True) -> list[
         return []
     from pathspec import GitIgnoreSpec
 
-    patterns = []
+    patterns: list[Any] = []
     for line in lines:
         try:
             patterns += GitIgnoreSpec.from_lines([line]).patterns

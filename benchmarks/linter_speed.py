@@ -1,0 +1,104 @@
+"""Times `masklint check` beside TorchFix, pyflakes, flake8 and ruff, in one run.
+
+    python benchmarks/linter_speed.py --peers BIN TREE [TREE ...]
+
+BIN holds the four peers (TorchFix pins an old LibCST, so they need their own environment). Each
+TREE is checked with no cache. The first is also used, in a copy, for the cached and one-file rows.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+MASKLINT = str(Path(sys.executable).with_name("masklint"))
+DEMO = Path(__file__).parents[1] / "fixtures" / "demo"
+
+
+def measure(command, folder):
+    """Seconds, and the largest resident memory of any one process in MB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    usage = os.wait4(process.pid, 0)[2]
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def compare(title, folder, ours, peers, repeats, before_each=lambda: None):
+    """Alternates the tools, so that a change in the machine's load meets all of them."""
+    runs = {name: [] for name in ("masklint", *peers)}
+    for _ in range(repeats):
+        before_each()
+        for name, command in {"masklint": [MASKLINT, "check", *ours], **peers}.items():
+            if sum(seconds for seconds, _ in runs[name]) < 10:
+                runs[name].append(measure(command, folder))
+    seconds = {name: median(run[0] for run in own) for name, own in runs.items()}
+    ratios = [
+        f"{name} {seconds[name]:.2f} s ({seconds[name] / seconds['masklint']:.1f}x)"
+        for name in peers
+    ]
+    memory = max(run[1] for run in runs["masklint"])
+    print(
+        f"{title}: masklint {seconds['masklint']:.3f} s, {memory:.0f} MB; {', '.join(ratios)}",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trees", nargs="+", type=Path)
+    parser.add_argument("--peers", type=Path, required=True)
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--trees-only", action="store_true")
+    options = parser.parse_args()
+    tool = {
+        name: str(options.peers.resolve() / name)
+        for name in ("torchfix", "pyflakes", "flake8", "ruff")
+    }
+    ruff = {"ruff": [tool["ruff"], "check", "--no-cache", "--isolated", "."]}
+    for tree in options.trees:
+        peers = {"torchfix": [tool["torchfix"], "."], "pyflakes": [tool["pyflakes"], "."]}
+        peers = peers if any(tree.rglob("*.py")) else {}  # Those two cannot read notebooks.
+        compare(f"{tree.name}, no cache", tree, ["--no-cache", "."], peers | ruff, options.repeats)
+    if options.trees_only:
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["MASKLINT_CACHE_DIR"] = f"{scratch}/cache"
+        copy = Path(shutil.copytree(options.trees[0], f"{scratch}/tree"))
+        report = subprocess.run(
+            [MASKLINT, "check", "--format", "json"], cwd=copy, capture_output=True
+        )
+        files = sorted(copy.rglob("*.py"), key=lambda path: path.stat().st_size)
+        plain = [path for path in files if b"mask" not in path.read_bytes().lower()]
+        edited = {"a file without masks": plain[len(plain) // 2]}
+        edited |= {"a file with a finding": copy / f["path"] for f in json.loads(report.stdout)[:1]}
+        compare("unchanged", copy, ["."], ruff, options.repeats)
+        for title, path in edited.items():
+
+            def edit(path=path):
+                path.write_bytes(path.read_bytes() + b"# edited\n")
+
+            compare(f"after an edit of {title}", copy, ["."], ruff, options.repeats, edit)
+        one = str(edited["a file without masks"])
+        compare(
+            "one file without masks",
+            copy,
+            ["--no-cache", one],
+            {"flake8": [tool["flake8"], one]},
+            15,
+        )
+        torchfix = {"torchfix": [tool["torchfix"], "tagger.py"]}
+        compare(
+            "one layer, its base in another file", DEMO, ["--no-cache", "tagger.py"], torchfix, 15
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""Files as people really save them, and files that cannot be checked."""
+
+import os
+
+import pytest
+
+
+def places(project):
+    return [(f["code"], f["cell"], f["line"], f["column"]) for f in project.findings()]
+
+
+@pytest.mark.parametrize(
+    ("save", "line", "column"),
+    [
+        (lambda code: code.encode("utf-8-sig"), 5, 12),
+        (lambda code: code.replace("\n", "\r\n").encode(), 5, 12),
+        (lambda code: code.replace("\n", "\r").encode(), 5, 12),
+        (lambda code: code.replace("    ", "\t").encode(), 5, 9),
+        (lambda code: code.replace("\n\n\ndef", "\n\f\n\n\fdef").encode(), 5, 12),
+        (lambda code: code.rstrip().encode(), 5, 12),
+        (lambda code: f"# coding: latin-1\n# déjà vu\n{code}".encode("latin-1"), 7, 12),
+        (lambda code: code.replace("return", "损失 = '😀\u2028'; return").encode(), 5, 23),
+    ],
+    ids=["bom", "crlf", "cr", "tabs", "form feed", "no last newline", "latin-1", "any script"],
+)
+def test_a_file_gives_the_same_finding_and_fix_however_it_is_saved(project, save, line, column):
+    path = project.write("loss.py", save(project.LOSS))
+    assert places(project) == [("MSK201", None, line, column)]
+    clean = project.write("clean.py", project.LOSS)
+    project.run("check", "--fix", "--unsafe-fixes")
+    assert "reduce_sum" in clean.read_text()
+    assert path.read_bytes() == save(clean.read_text())
+
+
+@pytest.mark.parametrize(
+    "newer",
+    [
+        "type Pair[T] = tuple[\n    T, T\n]",
+        "class Box[\n    T: int = int,\n]: ...",
+        'name = f"{row["key"]} " \\\n    f"{\n1}"',
+        "try: pass\nexcept* ValueError: pass",
+        "try: pass\nexcept ValueError, TypeError: pass",
+        'text = t"{name}"',
+        "def first(*rest: *Shape): return rest[*rest]",
+    ],
+)
+def test_syntax_newer_than_this_python_is_read(project, newer):
+    project.write("loss.py", f"{newer}\n{project.LOSS.replace('loss(', 'loss[T](')}")
+    assert places(project) == [("MSK201", None, newer.count("\n") + 6, 12)]
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        (b"x = 1\nprint 'hello'\n", 2, "Python 2"),
+        (b"x = 1\n<<<<<<< HEAD\nx = 2\n=======\nx = 3\n>>>>>>> other\n", 2, "merge conflict"),
+        (b"\x7fELF\x00\x01", 1, "null bytes"),
+        (b"x = 1\n\nname = '\xe9'\n", 3, "cannot decode"),
+        (b"# coding: klingon\n", 1, "unknown encoding"),
+        (b"x = " + b"(" * 5000 + b")" * 5000, 1, "nested parentheses"),
+        (b"def f(:\nx = " + b"-" * 100_000 + b"1\n", 1, "syntax error"),
+        (b"#" * 5_000_001, 1, "limit of 5 MB"),
+        (b"def loss(x, mask):\n return (x * mask).mean()" + b" + 1" * 1500, 2, "nests"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_file_is_a_finding_and_the_others_are_checked(project, content, line, cause):
+    project.write("bad.py", content)
+    project.write("loss.py", project.LOSS)
+    bad, other = project.findings()
+    assert (bad["code"], bad["severity"], bad["line"], other["code"]) == (
+        "MSK001",
+        "error",
+        line,
+        "MSK201",
+    )
+    assert cause in bad["message"]
+    assert project.run("check").status == 1
+
+
+def test_links_and_pipes_neither_hang_nor_repeat(project):
+    project.write("loss.py", project.LOSS)
+    for link, target in [
+        ("same.py", "loss.py"),
+        ("gone.py", "nowhere"),
+        ("loop.py", "loop.py"),
+        ("up", "."),
+    ]:
+        os.symlink(target, link)
+    os.mkfifo("pipe.py")
+    found = [(finding["path"], finding["code"]) for finding in project.findings()]
+    assert found == [
+        ("gone.py", "MSK001"),
+        ("loop.py", "MSK001"),
+        ("loss.py", "MSK201"),
+        ("pipe.py", "MSK001"),
+    ]
+
+
+def test_a_notebook_is_reported_by_cell(project):
+    project.notebook(
+        "train.ipynb",
+        {"cell_type": "markdown", "source": ["def broken(:"]},
+        "%matplotlib inline\n!pip install \\\n  keras\nfiles = !ls\n"
+        "import tensorflow as tf\ntf.cast?",
+        "%%bash\nfor f in *; do echo $f; done",
+        "pip install keras",
+        "  rest = (7\n  % 2)\n  await fetch()",
+        "def broken(:",
+        "%%time\ndef masked_loss(costs, mask):\n    !echo\n    return tf.reduce_mean(costs * mask)",
+        {"cell_type": "code", "metadata": {"vscode": {"languageId": "sql"}}, "source": "SELECT *;"},
+    )
+    assert places(project) == [("MSK001", 6, 1, 12), ("MSK201", 7, 4, 12)]
+    assert "train.ipynb:cell 7:4:12: error MSK201" in project.run("check").out
+
+
+def test_a_notebook_in_another_language_is_passed_over(project):
+    project.notebook("r.ipynb", "x <- c(1, 2) %*% y", kernelspec={"language": "R"})
+    assert project.codes() == []
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b'{"cells": [', b"[]", b'{"worksheets": []}', b"[" * 100_000], ids=range(5)
+)
+def test_a_damaged_notebook_is_a_finding(project, content):
+    project.write("train.ipynb", content)
+    assert project.codes() == ["MSK001"]
+
+
+def test_a_long_chain_of_branches_is_followed(project):
+    branches = "".join(f"    elif kind == {n}:\n        costs = costs * {n}\n" for n in range(300))
+    start = "def masked_loss(costs, mask, kind):\n    if kind is None:\n        pass\n"
+    project.write("loss.py", f"{start}{branches}    return (costs * mask).mean()\n")
+    assert project.codes() == ["MSK201"]
