@@ -13,6 +13,7 @@ from masklint.runtime.view import View
 
 Fault = Literal[
     "reads",  # The layer reads padding even when it has the right mask.
+    "penalty",  # The same, but only in what it adds to the loss.
     "dropped",
     "erased",  # From the layer's inputs, which later layers use too.
     "stripped",  # By raw operations in the layer's `call`, on the way to a sublayer.
@@ -68,6 +69,8 @@ class Detective:
         bare = self.badly_masked(reader.inputs)
         if bare and self._is_cured(reader, bare):
             return replace(self.origin(bare, reader), reader=reader)
+        if not any(map(view.moved, reader.outputs)) and any(map(view.moved, reader.penalties)):
+            return Blame("penalty", reader, reader)
         # After these layers no mask could say which inputs are padding.
         for call in _chain_before(reader):
             [given], layer = call.inputs, call.layer

@@ -47,13 +47,16 @@ class Checks:
     def failed(self) -> bool:
         return any(cause.finding.severity == "error" for cause in self.causes)
 
+    def has_failed(self, name: str) -> bool:
+        return self.outcomes.get(name) == Check(name, "failed")
+
     def record(self, name: str, outcome: Outcome, reason: str = "") -> None:
         known = self.outcomes.get(name)
         if known is None or _WORST_LAST.index(outcome) > _WORST_LAST.index(known.outcome):
             self.outcomes[name] = Check(name, outcome, reason)
 
     def add(self, name: str, finding: Finding, size: float | None, effect: str) -> None:
-        """A second effect of a known cause is folded under it."""
+        """A cause that a second experiment finds again is kept once."""
         self.record(name, "failed" if finding.severity == "error" else "warned")
         for cause in self.causes:
             if (cause.finding.code, cause.finding.layer) == (finding.code, finding.layer) and (
@@ -92,17 +95,14 @@ class Checks:
                 in_outputs = view.size(view.trace.root.outputs) > view.tolerance
                 name = name if in_outputs else LOSS[training]
                 what = f"the {name}" if in_outputs else "the penalty"
-                if self.failed:
+                if self.has_failed(OUTPUTS[False]):
                     self._fold(name, what, size)
                     return
-                self.view, explainer = view, Explainer(self.subject.framework)
+                self.view = self.view if self.failed else view
+                explainer = Explainer(self.subject.framework)
+                effect = describe_effect(what, size, experiment)
                 for blame in Detective(view).explain(view.trace.results):
-                    self.add(
-                        name,
-                        explainer.finding(blame),
-                        size,
-                        describe_effect(what, size, experiment),
-                    )
+                    self.add(name, explainer.finding(blame), size, effect)
 
     def consequences(self, experiment: Experiment) -> None:
         """With the outputs moved, the loss moves too."""
@@ -112,7 +112,7 @@ class Checks:
 
     def _fold(self, name: str, what: str, size: float) -> None:
         cause = next(cause for cause in self.causes if cause.finding.severity == "error")
-        if self.outcomes.get(name) != Check(name, "failed"):
+        if not self.has_failed(name):
             cause.consequences.append(describe_effect(what, size))
         self.record(name, "failed")
 

@@ -13,6 +13,7 @@ import numpy as np
 from masklint.runtime.framework import Framework, Tensor
 
 _SPREAD = 0.3
+_FEW_WEIGHTS = 16
 _FRESH_EMBEDDING_SPREAD = 0.035  # Keras starts embeddings uniform within 0.05 of zero.
 
 
@@ -59,13 +60,16 @@ def perturb_weights(framework: Framework, model: Any) -> None:
         if isinstance(layer, framework.keras.layers.Embedding)
         for weight in layer.trainable_weights
     }
-    for weight in model.trainable_weights:
+    weights = model.trainable_weights
+    # Through many layers, random biases would drown the data, and the padding's effect with it.
+    spread = _SPREAD * min(1.0, np.sqrt(_FEW_WEIGHTS / max(len(weights), 1)))
+    for weight in weights:
         values = framework.to_numpy(weight)
         if values is None or values.dtype.kind != "f" or not values.size:
             continue
         if values.min() == values.max() or (values.ndim == 1 and set(values.tolist()) == {0, 1}):
             fan_in = values.size / values.shape[-1] if values.ndim else 1
-            values = values + rng.normal(0, _SPREAD / np.sqrt(fan_in), values.shape)
+            values = values + rng.normal(0, spread / np.sqrt(fan_in), values.shape)
         elif id(weight) in tables and values[:256].std() < _FRESH_EMBEDDING_SPREAD:
             values = values * np.float32(_SPREAD / _FRESH_EMBEDDING_SPREAD)
         else:

@@ -20,6 +20,7 @@ CODES = {
     "wrong steps": "MSK403",
     "wrong shape": "MSK403",
     "reads": "MSK404",
+    "penalty": "MSK406",
 }
 
 _SET_FLAG = "set `self.supports_masking = True` in `__init__`, after `super().__init__()`"
@@ -50,8 +51,6 @@ class Explainer:
 
     def finding(self, blame: Blame, victim: str = "") -> Finding:
         """`victim` says what went wrong for want of the mask, if not that a layer read padding."""
-        if blame.fault == "reads" and blame.reader and blame.reader.penalties:
-            return self._penalty(blame.reader)
         reader = self.name(blame.reader) if blame.reader else ""
         victim = victim or f"{reader} reads the padding"
         message, advice = {
@@ -63,6 +62,7 @@ class Explainer:
             "wrong steps": self._wrong_steps,
             "wrong shape": self._wrong_shape,
             "reads": self._reads,
+            "penalty": self._penalty,
         }[blame.fault](blame, victim)
         if blame.also_drop:
             later = ", ".join(self.name(call) for call in blame.also_drop)
@@ -89,14 +89,15 @@ class Explainer:
         parent = call.parent
         if parent is None:
             return call
-        if self.framework.is_operation(call.layer):  # It has no name, so go by the layer after it.
+        if self.framework.is_operation(call.layer):  # It has no name, so go by a layer beside it.
             reached = {call}
             for later in parent.children[call.position + 1 :]:
                 if any(seen.source and seen.source.call in reached for seen in later.inputs):
                     if not self.framework.is_operation(later.layer):
                         return later
                     reached.add(later)
-            return parent
+            earlier = parent.children[: call.position][::-1]
+            return next((c for c in earlier if not self.framework.is_operation(c.layer)), parent)
         in_own_layer = not isinstance(parent.layer, self.framework.keras.Model)
         return parent if in_own_layer and not self._is_own(call) else call
 
@@ -116,9 +117,8 @@ class Explainer:
         elif isinstance(layer, recurrent) and self.framework.version.startswith("3.16."):
             advice = (
                 f"Keras {self.framework.version} is at fault: in 3.15.1 this layer passes the "
-                "mask on. "
-                "Set `layer.supports_masking = True` on it before calling it, and again after "
-                "loading the model, or install `keras==3.15.1`"
+                "mask on. Set `layer.supports_masking = True` on it before calling it, and again "
+                "after loading the model, or install `keras==3.15.1`"
             )
         elif self._is_own(call) and not any(seen.mask is not None for seen in call.inputs):
             advice = (
@@ -142,9 +142,8 @@ class Explainer:
         return (
             f"{self.name(blame.call)} takes the mask off its own input, so {victim}",
             f"Keras {self.framework.version} is at fault: attention clears the mask of the tensor "
-            "it is given. "
-            "Give it a copy, as in `h = layers.Rescaling(1.0)(x)` or a normalised `x`, or pass "
-            "masks to later layers explicitly",
+            "it is given. Give it a copy, as in `h = layers.Rescaling(1.0)(x)` or a normalised "
+            "`x`, or pass masks to later layers explicitly",
         )
 
     def _stripped(self, blame: Blame, victim: str) -> tuple[str, str]:
@@ -170,7 +169,7 @@ class Explainer:
         parameters = inspect.signature(self._place(blame.call).layer.call).parameters
         names = [name for name in parameters if "mask" in name] or ["mask"]
         return (
-            f"the model has a mask, but not the right one reaches this layer, so {victim}",
+            f"the model's mask is not handed to this layer, or not as it expects, so {victim}",
             f"pass it as {' or '.join(f'`{name}=`' for name in names)}, true for real steps",
         )
 
@@ -245,7 +244,8 @@ class Explainer:
             )
         return message, use
 
-    def _penalty(self, call: Call) -> Finding:
+    def _penalty(self, blame: Blame, _victim: str) -> tuple[str, str]:
+        call = blame.call
         if getattr(call.layer, "activity_regularizer", None) is not None:
             message = f"the activity regularizer of {self.name(call)} counts padded steps"
             advice = (
@@ -258,7 +258,7 @@ class Explainer:
                 "Keras never masks it. Reduce with the mask: "
                 "`masklint.losses.masked_mean(values, mask)`"
             )
-        return self.at(call, "MSK406", message, advice)
+        return message, advice
 
 
 def _flag_mistake(layer: Any) -> str:

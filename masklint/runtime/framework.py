@@ -17,9 +17,8 @@ Array = NDArray[Any]
 Tensor = Any  # Of whichever backend is in use.
 
 NO_KERAS = (
-    "the audit runs your model, so it needs Keras and a backend, and could not import them ({}). "
-    "Run it in the environment you train in, or `pip install keras tensorflow`; "
-    "for JAX or torch, install that instead and set KERAS_BACKEND"
+    "cannot import Keras and its backend ({}). `pip install keras tensorflow`, "
+    "or install jax or torch and name it in KERAS_BACKEND"
 )
 
 

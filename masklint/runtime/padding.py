@@ -115,12 +115,12 @@ def _explicit(field: Field, inputs: list[Field], found: list[Axis], hints: Hints
             if any(np.array_equal(axis.real, other.real) for other in others):
                 yield axis
                 return
-        if named and readings and readings[0].lengths.min() < marked.shape[1]:
+        if named and readings and readings[0].padded_share > 0:
             yield next((a for a in readings if "is_pad" in name and a.value), readings[0])
     elif array[0].size == 1 and array.dtype.kind in "iu":
         lengths = array.reshape(-1)
         agreeing = [axis for axis in others if np.array_equal(axis.lengths, lengths)]
-        widths = [f.array.shape[1] for f in inputs if f.array.ndim > 1]
+        widths = [width for f in inputs for width in f.array.shape[1:2]]
         widths = [width for width in widths if width >= max(lengths.max(), 2)]
         if agreeing:
             width, side = agreeing[0].width, agreeing[0].side

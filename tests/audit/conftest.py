@@ -2,6 +2,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import keras
 import pytest
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "audit"
@@ -13,6 +14,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.filterwarnings("ignore::UserWarning"))
+
+
+@pytest.fixture(autouse=True)
+def same_weights_every_time():
+    keras.utils.set_random_seed(0)
 
 
 @pytest.fixture(scope="session")

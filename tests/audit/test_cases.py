@@ -29,7 +29,6 @@ import masklint
 def test_case(case):
     if case.needs not in (None, keras.backend.backend()):
         pytest.skip(f"happens on {case.needs} only")
-    keras.utils.set_random_seed(0)
     report = masklint.audit(*case.build())
     assert [(f.code, f.layer) for f in report.findings] == case.expected, str(report)
     assert not report.skipped, str(report)
@@ -50,6 +49,17 @@ def test_verdict_holds_for_any_lengths_and_side(lengths, side, masks):
     )
     assert [finding.layer for finding in report.findings] == ([] if masks else ["mix"])
     assert not report.skipped
+
+
+def test_bug_in_the_middle_of_a_deep_model():
+    ids = ids_input()
+    x = embedding()(ids)
+    for block in range(100):
+        mix = layers.Conv1D(8, 1, name="mix") if block == 50 else layers.Dense(8)
+        x = layers.LayerNormalization()(layers.Add()([x, mix(x)]))
+    report = masklint.audit(keras.Model(ids, average()(x)), tokens())
+    assert [finding.layer for finding in report.findings] == ["mix"]
+    assert report.causes[0].size > 0.02
 
 
 def test_size_is_the_change_that_a_user_would_measure():

@@ -24,6 +24,7 @@ def case(name):
 
 @pytest.fixture(scope="module")
 def report(reviews):
+    keras.utils.set_random_seed(0)
     return masklint.audit(reviews["build"](), *reviews["sample"]())
 
 
