@@ -79,8 +79,7 @@ def audit(
             with preserved(framework, model):
                 subject = Subject(framework, model_around(framework, model, mask is not None))
             report = Report(str(subject.model.name), str(framework))
-        is_stateful = any(getattr(layer, "stateful", False) for layer in subject.layers)
-        selection = select_rows(data, subject.fixed_rows or (len(data) if is_stateful else None))
+        selection = select_rows(data, subject.required_rows(len(data)))
         if selection is None:
             report.checks = [Check("all", "skipped", _NO_PADDING.format(data.describe_shapes()))]
             return report

@@ -33,7 +33,7 @@ def make_inputs(subject: Subject, hints: Hints) -> Any:
         raise UsageError(
             "none of the model's inputs is clearly a sequence. Pass a padded batch as data"
         )
-    rows = subject.fixed_rows or len(_REAL_SHARES)
+    rows = subject.required_rows(len(_REAL_SHARES)) or len(_REAL_SHARES)
 
     def real_steps(tensor: Any) -> Array:
         width = tensor.shape[1] or _FREE_LENGTH

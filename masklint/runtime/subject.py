@@ -82,8 +82,17 @@ class Subject:
         return list(getattr(self.model, "inputs", None) or []) if self.is_model else []
 
     @property
-    def fixed_rows(self) -> int | None:
-        return next((tensor.shape[0] for tensor in self.declared_inputs), None)
+    def _enforces_sizes(self) -> bool:
+        """A Sequential declares the shape of the first batch it saw, and still takes others."""
+        return not isinstance(self.model, self.framework.keras.Sequential)
+
+    def required_rows(self, given: int) -> int | None:
+        """The batch size that the model needs, if any. Recurrent state fits what it is `given`."""
+        is_stateful = any(getattr(layer, "stateful", False) for layer in self.layers)
+        declared = next((tensor.shape[0] for tensor in self.declared_inputs), None)
+        if is_stateful:
+            return declared or given
+        return declared if self._enforces_sizes else None
 
     @property
     def is_compiled(self) -> bool:
@@ -115,7 +124,8 @@ class Subject:
         else:
             pairs = list(zip(inputs, declared, strict=False))
         for given_field, tensor in pairs:
-            sizes = zip(tensor.shape[1:], given_field.array.shape[1:], strict=False)
+            first = 1 if self._enforces_sizes else 2
+            sizes = zip(tensor.shape[first:], given_field.array.shape[first:], strict=False)
             # Keras adds a last axis of size 1, but no other.
             too_flat = given_field.array.ndim < len(tensor.shape) - (tensor.shape[-1] == 1)
             if too_flat or any(size is not None and size != actual for size, actual in sizes):

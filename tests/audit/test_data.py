@@ -91,6 +91,12 @@ def test_python_datasets():
         assert report.ok and report.waste.rows == 12
 
 
+def test_sequential_that_first_saw_another_length():
+    model = keras.Sequential([embedding(), average()])
+    model(tokens(width=20))
+    assert masklint.audit(model, tokens()).ok
+
+
 def test_lists_and_tensors():
     assert masklint.audit(stack(average()), tokens().tolist(), CLASSES.tolist()).ok
     assert masklint.audit(pooler(), keras.ops.convert_to_tensor(tokens())).ok
