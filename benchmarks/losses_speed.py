@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import keras
 import numpy as np
 from losses_cases import (
     BACKEND,
@@ -17,7 +18,6 @@ from losses_cases import (
     Case,
     check_agreement,
     forward_and_backward,
-    keras,
     keras_peer,
     ours,
     peer,
@@ -33,7 +33,7 @@ SUITES = {
     "fused": [(32, 128, vocabulary, 256) for vocabulary in VOCABULARIES],
     "logits": [(32, 128, vocabulary, 0) for vocabulary in VOCABULARIES],
     "small": [(8, 16, 50, 32), (4, 16, 8000, 256), (8, 16, 50, 0), (4, 16, 8000, 0)],
-    "other": [(24, 75, 10000, 128), (6, 211, 50257, 768), (50, 90, 700, 64), (24, 75, 10000, 0)],
+    "other": [(24, 75, 10000, 128), (3, 211, 50257, 768), (50, 90, 700, 64), (24, 75, 10000, 0)],
     "fit": [(32, 128, vocabulary, 256) for vocabulary in VOCABULARIES],
 }
 Contenders = dict[str, Callable[[], Any]]

@@ -11,8 +11,8 @@ from masklint.losses.backends import Tensor, sum_over_replicas
 def sequence_mask(lengths: Tensor, maxlen: int | Tensor | None = None) -> Tensor:
     """A boolean mask of shape `(*lengths.shape, maxlen)`, true for each row's first `length` steps.
 
-    Without `maxlen` the longest length sets the width, so the shape depends on the data. A
-    compiled function needs `maxlen`; it may be a dimension such as `ops.shape(x)[1]`.
+    Without `maxlen` the longest length sets the width, so the shape depends on the data.
+    Under `jax.jit` or XLA, pass `maxlen`; it may be a dimension such as `ops.shape(x)[1]`.
     """
     lengths = ops.cast(lengths, "int32")
     if maxlen is None:

@@ -40,6 +40,9 @@ def flat_targets(
             tensor = ops.squeeze(tensor, -1)
         return ops.reshape(matching(tensor_name, tensor, name, predictions, rank), (-1,))
 
+    if hasattr(labels, "clip") and dtype_of(labels) == "int64":
+        # On JAX and torch, conversion narrows to 32 bits, which could wrap a bad label into range.
+        labels = labels.clip(-1, 2**31 - 1)
     labels, mask = flat("labels", as_tensor(labels)), flat("mask", ops.cast(mask, "bool"))
     dtype = wide_dtype(predictions)
     weights = ops.cast(mask, dtype)

@@ -135,10 +135,10 @@ def test_a_real_label_outside_the_vocabulary_gives_nan(size, mode):
 
 
 @both_functions
-@pytest.mark.parametrize("label", [1.5, np.nan, np.inf, 2.0**32])
+@pytest.mark.parametrize("label", [1.5, np.nan, np.inf, 2.0**32, 2**32 + 1, 1 - 2**32])
 def test_a_real_label_that_is_no_index_gives_nan(width, label):
     problem = Problem.draw(2, 5, 7, width, real=1)
-    labels = problem.labels.astype("float32")
+    labels = problem.labels.astype("int64" if isinstance(label, int) else "float32")
     labels[0, 0] = label
     assert np.isnan(numpy(cross_entropy(labels, problem.mask, *problem.variables)))
 
