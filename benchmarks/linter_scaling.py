@@ -35,7 +35,8 @@ def inheritance(count):
 
 def model(count):
     body = "    x = layers.Dense(4)(x)\n" * count
-    return f"{HEADER}def build(x):\n    x = layers.Masking()(x)\n{body}    return layers.GRU(4)(x * 2)\n"
+    start = "def build(x):\n    x = layers.Masking()(x)\n"
+    return f"{HEADER}{start}{body}    return layers.GRU(4)(x * 2)\n"
 
 
 GROWING = {

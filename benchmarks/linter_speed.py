@@ -78,7 +78,7 @@ def main():
         files = sorted(copy.rglob("*.py"), key=lambda path: path.stat().st_size)
         plain = [path for path in files if b"mask" not in path.read_bytes().lower()]
         edited = {"a file without masks": plain[len(plain) // 2]}
-        edited |= {"a file with a finding": copy / f["path"] for f in json.loads(report.stdout)[:1]}
+        edited["a file with a finding"] = copy / json.loads(report.stdout)[0]["path"]
         compare("unchanged", copy, ["."], ruff, options.repeats)
         for title, path in edited.items():
 
@@ -95,8 +95,9 @@ def main():
             15,
         )
         torchfix = {"torchfix": [tool["torchfix"], "tagger.py"]}
+        demo = shutil.copytree(DEMO, f"{scratch}/demo")
         compare(
-            "one layer, its base in another file", DEMO, ["--no-cache", "tagger.py"], torchfix, 15
+            "one layer, its base in another file", demo, ["--no-cache", "tagger.py"], torchfix, 15
         )
 
 

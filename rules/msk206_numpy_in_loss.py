@@ -45,6 +45,7 @@ from collections.abc import Iterator
 from masklint.analysis.call_edits import library_of, reduction_call
 from masklint.analysis.findings import finding
 from masklint.analysis.frame import Frame
+from masklint.analysis.names import STEPS
 from masklint.analysis.outline import Function
 from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Reduction, Trace
@@ -59,7 +60,7 @@ def check(trace: Trace) -> Iterator[Finding]:
         operand, frame = reduction.operand, reduction.site.frame
         if reduction.library != "numpy" or frame.caller or operand.library == "array":
             continue
-        if not operand.inputs or not (frame.is_loss or frame.name.endswith("_step")):
+        if not operand.inputs or not (frame.is_loss or frame.scope.name in STEPS):
             continue
         is_traced = _is_traced(frame, trace)
         is_tensor = operand.library in ("tensorflow", "keras")
@@ -82,8 +83,7 @@ def check(trace: Trace) -> Iterator[Finding]:
 def _is_traced(frame: Frame, trace: Trace) -> bool:
     name, lineage = frame.name.rpartition(".")[2], trace.lineage
     if lineage and lineage.is_resolved and frame.enclosing is None:
-        steps = ("train_step", "test_step", "compute_loss")
-        return name == "call" if lineage.is_loss else lineage.is_model and name in steps
+        return name == "call" if lineage.is_loss else lineage.is_model and name in STEPS
     if isinstance(frame.scope, Function) and "function" in frame.scope.decorators:
         return True
     return name in trace.module.compiled_names

@@ -129,6 +129,7 @@ _MASK_MAKERS = frozenset({"get", "create", "make", "build", "generate", "compute
 PAD_VALUE = re.compile(r"(?i)pad|ignor|mask_?(val|id|tok|ind)|null|missing|sentinel")
 PADDED_DATA = re.compile(r"(?i)padded|padding$|_pad$|^pad_(seq|x|y|in|lab|tar)")
 LOSS = re.compile(r"(?i)loss|cost|criteri|objective|entropy|xent|(^|_)(nll|r?mse|mae|error)(_|$)")
+STEPS = ("train_step", "test_step", "compute_loss")
 METRIC = re.compile(r"(?i)metric|accuracy|(^|_)acc(_|$)|perplexity|(train|test)_step")
 IMAGE = re.compile(
     r"(?i)im(a)?ge?s?(_|\b)|image|pixel|[23]d\b|height|b?box|anchor|(\b|_)roi|spatial|rgb|"

@@ -8,7 +8,7 @@ from functools import cache
 
 from masklint.analysis import names
 from masklint.analysis.classes import Classes
-from masklint.analysis.outline import Function, Scope, dotted
+from masklint.analysis.outline import Function, Import, Scope, dotted
 
 
 class Clue(Enum):
@@ -50,7 +50,8 @@ _KINDS = {
         "expand": "expand_dims unsqueeze",
         "mean": "mean reduce_mean average",
         "sum": "sum reduce_sum nansum count_nonzero",
-        "softmax": "softmax log_softmax max reduce_max amax",
+        "softmax": "softmax log_softmax",
+        "max": "max reduce_max amax",
         "numbers": "matmul dot bmm einsum exp log sigmoid shape size range arange len isinstance "
         "zeros_like ones_like zeros ones one_hot gather gather_nd take take_along_axis top_k",
     }.items()
@@ -108,7 +109,7 @@ class _Walker:
         self._sketcher, self._scope, self._sketch = sketcher, scope, sketch
         self._held, self._depth, self._clues = held, depth, sketch.clues
         self._has_mask = False
-        self._is_in_loss = _is_loss(scope.qualified_name) or scope.name.endswith("_step")
+        self._is_in_loss = _is_loss(scope.qualified_name) or scope.name in names.STEPS
 
     def walk(self) -> None:
         scope = self._scope
@@ -220,14 +221,18 @@ class _Walker:
         table = function.value if type(function) is ast.Subscript else holder
         is_loss = _is_loss(name) or any(map(_is_loss, dotted(table)))
         is_sublayer = type(holder) is ast.Name and holder.id == "self"
+        bound = self._scope.module.bindings.get(name, ()) if type(function) is ast.Name else ()
+        is_function = any(isinstance(binding, Function | Import) for binding in bound)
         if type(function) is ast.Name or is_sublayer:  # A loss object can have any name.
             is_loss |= bool(self._held.get(name, 0) & _LOSS) or (
-                self._is_in_loss and len(given) > 1
+                self._is_in_loss and len(given) > 1 and not is_function
             )
         if bits:
             weights = keywords.get("sample_weight", given[2] if len(given) == 3 and is_loss else 0)
-            self._note(Clue.WEIGHTS_BY_MASK, weights & _MASK)
-            self._note(Clue.MEAN_OF_ZEROED, len(given) == 2 and given[0] & given[1] & _ZEROED)
+            self._note(Clue.WEIGHTS_BY_MASK, weights & _MASK and name != "update_state")
+            self._note(
+                Clue.MEAN_OF_ZEROED, is_loss and sum(one & _ZEROED > 0 for one in given) == 2
+            )
         callee = self._callee(dotted(function), bits or is_loss or "mask" in name or "pad" in name)
         if callee:
             places = zip(callee.parameters[callee.takes_self :], given, strict=False)
@@ -265,10 +270,12 @@ class _Walker:
             self._note(Clue.MEAN_OF_ZEROED, bits & _ZEROED and kind == "mean")
             has_axis = node.keywords or len(node.args) != 1 or given == [0]
             kept = bits & ~(_MASK if has_axis else _MASK | _ZEROED)
-            return kept | _COUNT * bool(bits & _MASK) | _LOSS * (kind == "mean")
-        if kind == "softmax":
+            return (
+                kept | _COUNT * bool(bits & _MASK) | _LOSS * (kind == "mean" and self._is_in_loss)
+            )
+        if kind in ("softmax", "max") and not any(word.arg == "mask" for word in node.keywords):
             self._note(Clue.SOFTMAX_OF_ZEROED, bits & _ZEROED)
-            self._note(Clue.SOFTMAX_OF_EXPANDED, bits & _EXPANDED and not bits & _MASK)
+            self._note(Clue.SOFTMAX_OF_EXPANDED, bits & _EXPANDED and kind == "softmax")
         return bits & _TOUCHED if kind == "numbers" else bits
 
     def _callee(self, parts: tuple[str, ...], may_be_foreign: object) -> Function | None:

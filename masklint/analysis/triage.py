@@ -96,20 +96,21 @@ class Triage:
 
     def _flow_clues(self, scope: Scope) -> set[Clue]:
         clues = set(self._sketcher.of(scope).clues)
-        if "numpy" in self._module.source.code and self._numpy_call.search(scope.code):
+        may_reduce = "numpy" in self._module.source.code and has_any(scope.code, REDUCTIONS)
+        if may_reduce and self._numpy_name.search(scope.code):
             clues.add(Clue.NUMPY_IN_LOSS)
         if clues & _ONLY_IN_LOSSES:
-            is_named = names.LOSS.search(scope.qualified_name) or scope.name.endswith("_step")
+            is_named = names.LOSS.search(scope.qualified_name) or scope.name in names.STEPS
             if not (is_named or "y_true" in scope.text or re.search(r"def \w*loss", scope.code)):
                 return clues - _ONLY_IN_LOSSES
         return clues
 
     @cached_property
-    def _numpy_call(self) -> re.Pattern[str]:
+    def _numpy_name(self) -> re.Pattern[str]:
         aliases = "|".join(
             {"numpy", *re.findall(r"import numpy as (\w+)", self._module.source.code)}
         )
-        return re.compile(rf"(?:{aliases})\.(?:sum|mean|average|count_nonzero|max|min|std|var)\(")
+        return re.compile(rf"\b(?:{aliases})\b")
 
     def _layer_clues(self, call: Function, owner: Class) -> Iterable[Clue]:
         lineage = self._classes.of(owner)

@@ -16,7 +16,8 @@ CONSUMERS = (
 )
 REDUCTIONS = ("mean(", "sum(", "max(", "average(", "count_nonzero(")
 _IN_FILE = tuple(
-    w.encode() for w in ("mask", "Mask", "MSK", "loss", "Loss", *REDUCTIONS, *CONSUMERS)
+    w.encode()
+    for w in ("mask", "Mask", "MSK", "def call(", "loss", "Loss", *REDUCTIONS, *CONSUMERS)
 )
 
 

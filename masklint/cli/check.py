@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import sys
 from argparse import ArgumentParser, Namespace
@@ -12,7 +14,7 @@ from masklint import report
 from masklint.catalogue import linter_codes
 from masklint.errors import UsageError
 from masklint.finding import Finding
-from masklint.linter.job import Job
+from masklint.linter.job import COLLECT_EVERY, Job
 from masklint.linter.runner import jobs_for, lint
 from masklint.report.terminal import Progress, counted, printable, wants_colour
 from masklint.sources.discovery import discover
@@ -44,6 +46,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    gc.set_threshold(COLLECT_EVERY)
+    atexit.register(gc.freeze)  # Spares the collections that Python makes as it exits.
     settings_of = SettingsFinder(linter_codes(), _overrides(options))
     files = discover(options.paths, settings_of, _listed(options.exclude))
     settings = settings_of(os.getcwd())

@@ -8,6 +8,8 @@ from masklint.finding import Finding
 from masklint.sources.cache import Digests
 from masklint.sources.versions import Versions
 
+COLLECT_EVERY = 700_000  # Objects. Trees have many, which the collector would scan again and again.
+
 
 class Job(NamedTuple):
     """Everything that findings depend on, apart from the content of files."""

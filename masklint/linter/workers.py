@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from masklint.linter.job import Job, Outcome, internal_error
+from masklint.linter.job import COLLECT_EVERY, Job, Outcome, internal_error
 from masklint.linter.sieve import Sieve
 
 if TYPE_CHECKING:
@@ -59,14 +59,7 @@ def _check_batch(jobs: Sequence[Job], sieve: Sieve) -> list[Outcome]:
         except Exception as error:
             return _failed(job, f"masklint failed: {error!r}")
 
-    # Trees are many small objects, and the collector would scan them again and again.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return with_deep_stack(lambda: [check(job) for job in jobs])
-    finally:
-        if was_enabled:
-            gc.enable()
+    return with_deep_stack(lambda: [check(job) for job in jobs])
 
 
 def _failed(job: Job, cause: str) -> Outcome:
@@ -142,6 +135,7 @@ def _in_processes(batches: list[list[Job]], workers: int) -> Iterator[tuple[Job,
 def _serve(pipe: Connection, parents_end: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers.
     parents_end.close()
+    gc.set_threshold(COLLECT_EVERY)
     sieve = Sieve()
     with suppress(EOFError, OSError):
         while True:
