@@ -66,7 +66,7 @@ def check(trace: Trace) -> Iterator[Finding]:
     if layer.method("supports_masking") or (layer.is_model and not mask.is_used):
         return
     output, name, fix, is_error = trace.output, layer.outline.name, None, False
-    if mask.is_attached and mask.is_used and output.steps is Steps.POOLED:
+    if mask.is_attached and mask.is_used and trace.pools:
         return  # It has done all that a mask is for.
     is_keyed = isinstance(trace.result, Items) and trace.result.keys is not None
     declare = "Set `self.supports_masking = True` after `super().__init__()`."

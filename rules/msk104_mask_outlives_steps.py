@@ -46,7 +46,9 @@ import re
 from collections.abc import Iterator
 
 from masklint.analysis.class_edits import add_compute_mask
-from masklint.analysis.findings import finding
+from masklint.analysis.classes import name_span
+from masklint.analysis.findings import LayerClass, finding
+from masklint.analysis.keras_facts import LAYERS, Role
 from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
 from masklint.analysis.values import Live, Steps
@@ -54,7 +56,25 @@ from masklint.finding import Finding
 
 CLUES = [{Clue.DECLARES, Clue.TOUCHES_TIME}]
 _CHANGES = {Steps.POOLED: "removes", Steps.RESIZED: "resizes", Steps.REVERSED: "reverses"}
+_EFFECT = "The next layer or the loss raises a shape error, or masks the wrong positions."
 _SLICE = re.compile(r"\w+\[:, *((?:[-\d: ]|self\.\w+)+)(?:, *(?::|\.\.\.))*\]")
+
+
+def check_class(layer: LayerClass) -> Iterator[Finding]:
+    """The flag, put on a subclass of a built-in layer that changes the time axis."""
+    lineage = layer.lineage
+    role = LAYERS[lineage.keras_base].role
+    is_own = lineage.has_compute_mask or lineage.method("call") or not lineage.flag
+    if role in (Role.COLLAPSE, Role.RESIZE) and not is_own:
+        yield finding(
+            name_span(lineage.outline),
+            f"`{lineage.keras_base}` changes the time axis, but this subclass keeps the old mask",
+            is_error=False,
+            label="the input's mask does not fit its output",
+            effect=_EFFECT,
+            advice="Define `compute_mask` for the output.",
+            notes=lineage.flag_notes,
+        )
 
 
 def check(trace: Trace) -> Iterator[Finding]:
@@ -76,7 +96,7 @@ def check(trace: Trace) -> Iterator[Finding]:
         f"`{layer.outline.name}` {_CHANGES[output.steps]} the time axis but keeps the old mask",
         is_error=trace.mask is not None and layer.is_resolved and not trace.input_is_list,
         label="the input's mask no longer fits",
-        effect="The next layer or the loss raises a shape error, or masks the wrong positions.",
+        effect=_EFFECT,
         advice=advice,
         notes=trace.mask_notes,
         fix=fix if layer.is_resolved else None,

@@ -68,7 +68,9 @@ def check(trace: Trace) -> Iterator[Finding]:
 
 
 def _is_forgotten(origin: Origin, trace: Trace) -> bool:
-    if origin.is_used or not origin.is_unread or origin is trace.mask or trace.picks_a_step:
+    is_counted = any(reduction.operand.is_touched for reduction in trace.reductions)
+    is_idle = origin.is_product_unread and not is_counted if origin.is_used else origin.is_unread
+    if not is_idle or origin is trace.mask or trace.picks_a_step:
         return False
     if origin.evidence is names.Evidence.CERTAIN:
         return bool(origin.subject) and not origin.is_attached

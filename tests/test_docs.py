@@ -57,7 +57,8 @@ def test_python_examples_run(page, tmp_path):
 
 @having("console")
 def test_commands_run(page, tmp_path):
-    shutil.copytree(ROOT / "fixtures" / "demo", tmp_path / "fixtures" / "demo")
+    for folder in ("demo", "audit"):
+        shutil.copytree(ROOT / "fixtures" / folder, tmp_path / "fixtures" / folder)
     environment = os.environ | {"MASKLINT_CACHE_DIR": str(tmp_path / "cache")}
     commands = re.findall(r"(?m)^\$ (masklint .*)", "".join(blocks(page, "console")))
     assert commands

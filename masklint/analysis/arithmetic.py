@@ -8,7 +8,7 @@ from masklint.analysis import masks
 from masklint.analysis.joins import derived
 from masklint.analysis.keras_facts import Cost
 from masklint.analysis.sites import Site
-from masklint.analysis.trace import Division, ScaledLoss
+from masklint.analysis.trace import Division, Reduction, ScaledLoss
 from masklint.analysis.values import (
     BARE,
     UNKNOWN,
@@ -122,9 +122,7 @@ def multiply(left: Value, right: Value, site: Site, is_logical: bool = False) ->
     if mask is None:
         is_normalised = _is_masked_total(values) or _is_masked_total(factor)
         return result._replace(
-            cost=None
-            if result.cost is Cost.MATCH and values.inputs and factor.inputs
-            else result.cost,
+            cost=_weighted(result.cost) if values.inputs and factor.inputs else result.cost,
             zeroed=None if is_normalised else values.zeroed or factor.zeroed,
             penalty=values.penalty or factor.penalty,
             reduced_at=(values.reduced_at or factor.reduced_at)
@@ -142,6 +140,11 @@ def multiply(left: Value, right: Value, site: Site, is_logical: bool = False) ->
         return result
     spelt = getattr(site.node, side, None)
     return result._replace(zeroed=Zeroing(mask, site, factor, spelt and site.at(spelt)))
+
+
+def _weighted(cost: Cost | None) -> Cost | None:
+    """Unknown weights may be zero at padded steps. A weighted match is no longer an accuracy."""
+    return None if cost in (None, Cost.MATCH) else Cost.DENSE
 
 
 def _is_masked_total(tensor: Tensor) -> bool:
@@ -168,7 +171,13 @@ def divide(numerator: Tensor, denominator: Tensor, site: Site) -> Tensor:
     result = elementwise((numerator, denominator), site)
     if numerator.total:
         site.frame.trace.divisions.append(Division(numerator, denominator, site))
-    if denominator.is_touched or (denominator.inputs and not denominator.is_size):
+    total = numerator.total
+    if total and total.kind == "sum" and total.operand.zeroed and denominator.is_length:
+        mean = Reduction("mean", total.operand, total.axis, site, "")  # Written out by hand.
+        site.frame.trace.reductions.append(mean)
+        return result._replace(upstream=(*result.upstream, mean))
+    may_be_lengths = denominator.inputs and not (denominator.is_size or denominator.upstream)
+    if denominator.is_touched or may_be_lengths:
         _rescale(numerator)
     zeroed = numerator.zeroed
     if zeroed and (denominator.is_touched or zeroed.mask.origin.subject & denominator.inputs):

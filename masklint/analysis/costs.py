@@ -35,7 +35,8 @@ def is_loss_function(name: External) -> bool:
     if name.library == "torch":
         return name.last in TORCH_LOSSES
     # TensorFlow 1's `tf.losses` take weights and divide by their count.
-    is_weighted = name.library == "tensorflow" and ".losses." in name.name
+    is_shared = name.last in ("mean_squared_error", "softmax_cross_entropy")
+    is_weighted = is_shared and name.library == "tensorflow" and ".losses." in name.name
     return name.last in LOSS_FUNCTIONS and not is_weighted
 
 

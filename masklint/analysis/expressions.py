@@ -73,6 +73,8 @@ def _name(node: cst.Name, frame: Frame) -> Value:
         return calls.named(UNKNOWN if found is None else found, node.value, site)
     if isinstance(value, Tensor) and value.mask:
         value.mask.origin.is_unread = False
+    elif isinstance(value, Tensor) and value.zeroed:
+        value.zeroed.mask.origin.is_product_unread = False
     return value
 
 
@@ -262,6 +264,8 @@ def bind(target: cst.BaseExpression, value: Value, frame: Frame) -> None:
         value = masks.by_name(value, target.value, site)
         if isinstance(value, Tensor) and value.mask:
             value.mask.origin.is_unread = True
+        elif isinstance(value, Tensor) and value.zeroed:
+            value.zeroed.mask.origin.is_product_unread = True
         frame.set(target.value, value)
     elif isinstance(target, cst.Tuple | cst.List):
         for place, element in enumerate(target.elements):

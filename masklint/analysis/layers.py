@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from masklint.analysis import arithmetic, masks, shapes
 from masklint.analysis.joins import derived
 from masklint.analysis.keras_facts import LAYERS, Role
@@ -194,13 +196,12 @@ def _window(call: Application) -> Value:
     if is_shortened or (isinstance(stride, int) and stride > 1):
         return shapes.changed(call.output(), Steps.RESIZED, call.site)
     is_same = stride == 1 and (padding in ("same", "causal") or width == 1)
-    result = call.output()
-    return result if is_same else result._replace(steps=min(result.steps, Steps.STRETCHED))
+    return call.output() if is_same else shapes.stretched(call.output())
 
 
 def _resize(call: Application) -> Value:
     if call.options.constant(1, "strides") in (1, UNCLEAR) and "Pool" in call.name:
-        return call.output()._replace(steps=min(call.input.steps, Steps.STRETCHED))
+        return shapes.stretched(call.output())
     return shapes.changed(call.output(), Steps.RESIZED, call.site)
 
 
@@ -208,6 +209,11 @@ def _rearrange(call: Application) -> Value:
     if call.name == "Lambda":
         return _lambda(call)
     result = call.output()
+    if call.name == "EinsumDense":
+        found = re.fullmatch(
+            r"(\w\w)\w+,\w+->\1\w+|\.\.\..*", str(call.options.constant(0, "equation"))
+        )
+        return result if found else shapes.untracked(result)
     shape = literal(call.options.get(0, "target_shape") or UNKNOWN)
     if call.name == "Reshape" and isinstance(shape, tuple) and len(shape) > 1:
         return result._replace(steps=min(result.steps, Steps.MOVED), rank=None)

@@ -14,6 +14,7 @@ from masklint.analysis.values import (
     UNKNOWN,
     Arguments,
     Constant,
+    Items,
     Layout,
     Live,
     Steps,
@@ -234,6 +235,10 @@ def _sequence_mask(op: Operation) -> Value:
 def _convert(op: Operation) -> Value:
     if literal(op.first) in ("inf", "-inf"):
         return Constant(float(str(literal(op.first))))
+    wanted = op.arguments.get(1, "dtype")
+    is_bool = "bool" in (op.name, getattr(wanted, "last", None), literal(wanted or UNKNOWN))
+    if is_bool and op.tensor.total and op.tensor.is_raw:  # As in `cast(sum(one_hot, -1), bool)`.
+        return masks.new_mask(op.site, subject=op.tensor)
     if not isinstance(op.first, Tensor):
         return op.first if isinstance(op.first, Constant) else opaque([op.first])
     # With nothing to convert, the same tensor comes back with its mask.
@@ -255,17 +260,23 @@ def _magnitude(op: Operation) -> Value:
     return op.plain()._replace(zeroed=op.tensor.zeroed, is_non_negative=True, is_raw=is_raw)
 
 
-@_handles("tanh gelu silu swish leaky_relu elu nan_to_num dropout sin log1p")
+@_handles(
+    "tanh gelu silu swish leaky_relu elu selu celu mish relu6 softsign hard_swish hard_silu "
+    "hard_tanh nan_to_num dropout sin sinh tan arcsinh asinh arctan atan log1p expm1"
+)
 def _keeps_zero(op: Operation) -> Value:
     return op.plain()._replace(zeroed=op.tensor.zeroed)
 
 
-@_handles("exp softplus sigmoid")
+@_handles("exp softplus sigmoid hard_sigmoid cosh")
 def _positive(op: Operation) -> Value:
     return op.plain()._replace(is_non_negative=True, is_soft=True)
 
 
-@_handles("log cos rsqrt erf bias_add l2_normalize floor round mod logical_or")
+@_handles(
+    "log log2 log10 log_sigmoid cos rsqrt reciprocal erf bias_add l2_normalize normalize "
+    "layer_normalization rms_normalization floor ceil round mod logical_or cumsum"
+)
 def _any_number(op: Operation) -> Value:
     return op.plain()
 
@@ -298,7 +309,10 @@ def _filled(op: Operation) -> Value:
 
 @_handles("shape int_shape size numel get_shape ndim dim rank len")
 def _size(op: Operation) -> Value:
-    return Tensor(is_size=True)
+    is_whole = (
+        op.name in ("size", "numel") and op.axis() in (None, 1) and op.arguments.all[2:] == []
+    )
+    return Tensor(is_size=True, is_length=is_whole)
 
 
 @_handles("range arange")
@@ -348,6 +362,24 @@ def _repeat(op: Operation) -> Value:
 @_handles("concat concatenate cat")
 def _concatenate(op: Operation) -> Value:
     return shapes.concatenate(op.value(0, "values", "xs", "tensors"), op.axis(UNCLEAR), op.site)
+
+
+@_handles("split chunk")
+def _split(op: Operation) -> Value:
+    part = shapes.along_time(op.plain(), op.axis(UNCLEAR, index=2), Steps.RESIZED, op.site)
+    return Items([part], is_open=True)
+
+
+@_handles("conv conv1d depthwise_conv")
+def _convolve(op: Operation) -> Value:
+    return shapes.stretched(op.plain())
+
+
+@_handles("average_pool max_pool avg_pool1d max_pool1d")
+def _pool(op: Operation) -> Value:
+    if op.arguments.constant(2, "strides") in (1, UNCLEAR):
+        return _convolve(op)
+    return shapes.changed(op.plain(), Steps.RESIZED, op.site)
 
 
 @_handles("reverse flip")

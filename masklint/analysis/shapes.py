@@ -51,6 +51,11 @@ def changed(tensor: Tensor, steps: Steps, site: Site) -> Tensor:
     return untracked(tensor)  # A second change may undo the first.
 
 
+def stretched(tensor: Tensor) -> Tensor:
+    """After a window of unknown width, which may undo an earlier `pad`."""
+    return tensor._replace(steps=Steps.STRETCHED) if tensor.has_time_on_axis_1 else tensor
+
+
 def untracked(tensor: Tensor) -> Tensor:
     return tensor._replace(steps=Steps.UNTRACKED, rank=None) if tensor.steps else tensor
 
@@ -127,7 +132,9 @@ def element(tensor: Tensor, key: object, site: Site) -> Tensor:
     trace = site.frame.trace
     if trace.layer and (tensor.mask or (tensor.is_raw and tensor.steps is Steps.KEPT)):
         trace.input_is_list = True
-    if tensor.mask or tensor.is_size or tensor.steps is Steps.POOLED:
+    if tensor.is_size:
+        return tensor._replace(is_length=key == 1)
+    if tensor.mask or tensor.steps is Steps.POOLED:
         return tensor
     if not tensor.is_raw:
         return untracked(tensor)._replace(zeroed=None, carried=None, total=None, reduced_at=None)

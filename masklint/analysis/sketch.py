@@ -35,7 +35,7 @@ class Clue(Enum):
 
 
 # What a value may be, as bits.
-_MASK, _SURE, _EXPANDED, _ZEROED, _COUNT, _TOUCHED, _LOSS = (1 << bit for bit in range(7))
+_MASK, _SURE, _EXPANDED, _ZEROED, _COUNT, _TOUCHED, _LOSS, _TOTAL = (1 << bit for bit in range(8))
 _NEW_MASK = _MASK | _SURE | _TOUCHED
 _LASTING = _TOUCHED | _EXPANDED | _LOSS
 _KINDS = {
@@ -202,6 +202,7 @@ class _Walker:
         return bits | _ZEROED | _TOUCHED if bits & _MASK else bits
 
     def _quotient(self, a: int, b: int) -> int:
+        self._note(Clue.MEAN_OF_ZEROED, a & _TOTAL and not b & _COUNT and self._is_in_loss)
         self._note(Clue.DIVIDES_BY_COUNT, b & _COUNT and not a & _TOUCHED)
         return a & ~_ZEROED | _TOUCHED if b & _COUNT else a | b & _LASTING
 
@@ -216,6 +217,8 @@ class _Walker:
         bits = receiver
         for more in (*given, *keywords.values()):
             bits |= more
+        if name == "cast" and "bool" in ast.unparse(node.args[-1] if node.args else node):
+            return bits | _MASK | _SURE
         if name in _KINDS and not (name == "max" and type(function) is ast.Name):
             return self._operation(_KINDS[name], bits, given, node)
         table = function.value if type(function) is ast.Subscript else holder
@@ -268,10 +271,14 @@ class _Walker:
             return bits | _EXPANDED
         if kind in ("mean", "sum"):
             self._note(Clue.MEAN_OF_ZEROED, bits & _ZEROED and kind == "mean")
+            is_count = bool(bits & _MASK) or "count_nonzero" in dotted(node.func)
             has_axis = node.keywords or len(node.args) != 1 or given == [0]
             kept = bits & ~(_MASK if has_axis else _MASK | _ZEROED)
             return (
-                kept | _COUNT * bool(bits & _MASK) | _LOSS * (kind == "mean" and self._is_in_loss)
+                kept
+                | _COUNT * is_count
+                | _TOTAL * bool(bits & _ZEROED)
+                | _LOSS * (kind == "mean" and self._is_in_loss)
             )
         if kind in ("softmax", "max") and not any(word.arg == "mask" for word in node.keywords):
             self._note(Clue.SOFTMAX_OF_ZEROED, bits & _ZEROED)

@@ -21,6 +21,7 @@ from masklint.analysis.values import (
     Lost,
     Mask,
     Origin,
+    Steps,
     Tensor,
     Value,
     tensors_in,
@@ -156,6 +157,13 @@ class Trace:
     def output(self) -> Tensor:
         """The tensor that is returned, or the first of them."""
         return next(tensors_in([self.result]), UNKNOWN)
+
+    @property
+    def pools(self) -> bool:
+        """Whether the time axis is gone, or seems to be where it was lost track of."""
+        output = self.output
+        seems_pooled = output.has_count or any(reduction.axis == 1 for reduction in output.upstream)
+        return output.steps is Steps.POOLED or (output.steps is Steps.UNTRACKED and seems_pooled)
 
     @property
     def mask_notes(self) -> list[Note]:

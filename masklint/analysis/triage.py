@@ -19,7 +19,7 @@ from masklint.analysis.words import CONSUMERS, REDUCTIONS, has_any
 
 _TIME = re.compile(
     r"[=,(\[]\s*(1|-2)\s*[,)\]]|\[\s*:\s*,(?!\s*(:\s*[,\]]|None))|\[\.\.\.,.*,|einsum|softmax|"
-    r"pad\(|reshape|squeeze|(sum|mean|max|min)\(.*-1"
+    r"pad\(|reshape|squeeze|pool|(sum|mean|max|min)\(.*-1"
 )
 _CUTS_TIME = re.compile(r"[=,]\s*(1|-2)\s*[,)]|\[\s*:\s*,(?!\s*(:\s*[,\]]|None))|einsum|(?i:pool)")
 _TESTS_MASK = re.compile(r"(?:if|not|and|or)[ (]+mask\b(?! is|\.|\[| [=!]=)")
@@ -61,7 +61,7 @@ class Triage:
             has_any(scope.code, REDUCTIONS)
             or (
                 has_any(scope.text, _LOSS_WORDS)
-                and has_any(scope.code, ("*", "weight", "ulti", "where"))
+                and has_any(scope.code, ("*", "weight", "ulti", "where", "losses."))
             )
             or (isinstance(scope, Function) and "oss" in scope.qualified_name)
         )
@@ -107,9 +107,7 @@ class Triage:
 
     @cached_property
     def _numpy_name(self) -> re.Pattern[str]:
-        aliases = "|".join(
-            {"numpy", *re.findall(r"import numpy as (\w+)", self._module.source.code)}
-        )
+        aliases = "|".join({"numpy", *re.findall(r"numpy as (\w+)", self._module.source.code)})
         return re.compile(rf"\b(?:{aliases})\b")
 
     def _layer_clues(self, call: Function, owner: Class) -> Iterable[Clue]:

@@ -30,6 +30,7 @@ class Origin:
         self.is_attached = False  # Keras supplies it, so it is `(batch, time)`.
         self.is_used = False  # It has reached something other than a new form of itself.
         self.is_unread = False  # The variable that last took it has not been read since.
+        self.is_product_unread = False  # Nor has the one that last took values masked by it.
 
 
 class Layout(Enum):
@@ -130,6 +131,7 @@ class Tensor(NamedTuple):
     is_soft: bool = False  # Learned, random or one-hot, so no padding mask whatever its name.
     is_non_negative: bool = False
     is_size: bool = False  # It comes from a shape.
+    is_length: bool = False  # A size that takes in the time axis, padding and all.
     is_pad_value: bool = False  # Named as one, such as `self.pad_id`.
     is_range: bool = False
     is_pairwise: bool = False  # Scores of steps against steps.
