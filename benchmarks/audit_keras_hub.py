@@ -190,7 +190,7 @@ def main(names):
             planted = in_own_process(name, "planted")
             first = next(iter(planted["findings"]), "missed")
             place = "right layer" if victim in first.replace(" ", "/").split("/") else "WRONG LAYER"
-            caught = f"{first.split()[0]}, {place}, {planted['seconds']:.0f} s"
+            caught = f"{first.split()[0]}, {place}"
         print(
             f"| {name} | {clean['parameters'] / 1e6:.0f}M | {clean['seconds']:.0f} s "
             f"| {clean['megabytes']:,.0f} MB | {clean['megabytes'] / step['megabytes']:.2f}x "

@@ -1,6 +1,8 @@
 """Audit every case in fixtures/audit on the current backend, and time it.
 
-KERAS_BACKEND=jax python benchmarks/audit_verdicts.py
+KERAS_BACKEND=jax python benchmarks/audit_verdicts.py [N]
+
+With N, only every Nth case is run.
 """
 
 import sys
@@ -18,10 +20,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures" / "audit"))
 from audit_cases import CASES
 
 
-def main():
+def main(stride=1):
     warnings.simplefilter("ignore")
     tally, seconds = Counter(), []
-    for case in CASES:
+    for case in CASES[::stride]:
         if case.needs not in (None, keras.backend.backend()):
             continue
         keras.utils.set_random_seed(0)
@@ -40,4 +42,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

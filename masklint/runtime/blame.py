@@ -99,9 +99,11 @@ class Detective:
         blame = _first_loss([self._origins[seen] for seen in bare if seen in self._origins])
         if blame and blame.fault != "never made":
             return blame
-        calls = self.view.trace.calls.values()
-        explicit = any(axis.is_explicit for axis in self.view.batch.axes)
-        if explicit or any(call.handed_mask for call in calls):
+        widths = {axis.width for axis in self.view.batch.axes if axis.is_explicit}
+        for call in self.view.trace.calls.values():
+            if call.handed_mask and all(seen.mask is None for seen in call.inputs):
+                widths.update(seen.shape[1] for seen in call.inputs if self.view.is_sequence(seen))
+        if any(seen.shape[1] in widths for seen in bare):
             return Blame("not handed", reader)
         return blame or Blame("never made", reader)
 

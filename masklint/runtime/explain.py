@@ -41,6 +41,11 @@ _ADVICE_FOR_READERS = {
         f"zero the padded steps first, with {_ZERO_PADDING}, and pool the mask in the same way"
     ),
     "Normalization": "normalise over the features alone, as `LayerNormalization(axis=-1)` does",
+    "Attention": "check the masks that it is given: a padded key must be false in each",
+    "Add": (
+        "left padding shifts absolute positions: pad on the right, or count positions with "
+        "`ops.cumsum(mask, axis=1)`"
+    ),
     "Softmax": "add -1e9 to the scores of padded steps before the softmax",
 }
 

@@ -81,7 +81,12 @@ def give_masks(framework: Framework, masks: dict[SeenKey, Array]) -> Interventio
 
 def strip_masks(framework: Framework, only_misshapen: bool) -> Intervention:
     def intervene(call: Call, proceed: Proceed, arguments: Arguments) -> Any:
-        result = proceed(arguments)
+        args, kwargs = arguments
+        # Before 3.16, a functional model works masks out in its graph and passes them by name.
+        mask, inputs = kwargs.get("mask"), framework.tensors(args)
+        if framework.is_tensor(mask) and inputs and not (only_misshapen and _fits(mask, inputs[0])):
+            kwargs = {**kwargs, "mask": None}
+        result = proceed((args, kwargs))
         for tensor in framework.tensors(result):
             mask = framework.mask_of(tensor)
             if mask is not None and not (only_misshapen and _fits(mask, tensor)):

@@ -12,7 +12,8 @@ from masklint.runtime.view import View
 
 def layer_rows(framework: Framework, root: Call, view: View | None) -> list[LayerRow]:
     """Without a view, as after a crash, nothing was compared and shapes tell what they can."""
-    calls = list(root.walk())[1:] or [root]
+    calls = [call for call in root.walk() if call.parent and not _is_mask_logic(framework, call)]
+    calls = calls or [root]
     index = {call: position for position, call in enumerate(calls)}
     rows = []
     for call in calls:
@@ -46,6 +47,12 @@ def layer_rows(framework: Framework, root: Call, view: View | None) -> list[Laye
             )
         )
     return rows
+
+
+def _is_mask_logic(framework: Framework, call: Call) -> bool:
+    """Operations that only compute a mask, which Keras before 3.16 adds to the graph itself."""
+    is_boolean = (seen.values is not None and seen.values.dtype == bool for seen in call.outputs)
+    return framework.is_operation(call.layer) and any(is_boolean)
 
 
 def _source(seen: Seen) -> Call | None:
