@@ -210,9 +210,10 @@ class Module(Scope):
         """Break the cycles between scopes, so that the memory goes without a collection."""
         pending: list[Scope] = [self]
         while pending:
-            state = vars(pending.pop())
-            pending += state.get("children", [])
-            state.clear()
+            scope = pending.pop()
+            pending += vars(scope).get("children", [])
+            for name in list(vars(scope)):  # `vars(scope).clear()` crashes Python 3.13.
+                delattr(scope, name)
 
     def scopes(self) -> Iterator[Function | Class]:
         """Every class, and every function that is not part of another function."""

@@ -95,7 +95,7 @@ def discover(
                         layers, entry.path, True
                     ):
                         pending.append((entry.path, ignores))
-                elif entry.name.endswith((".py", ".ipynb")):
+                elif entry.name.lower().endswith((".py", ".ipynb")):
                     is_folder = entry.is_symlink() and os.path.isdir(entry.path)
                     if not is_folder and not _is_ignored(layers, entry.path, False):
                         yield entry.path
