@@ -33,8 +33,8 @@ SUITES = {
     "fused": [(32, 128, vocabulary, 256) for vocabulary in VOCABULARIES],
     "logits": [(32, 128, vocabulary, 0) for vocabulary in VOCABULARIES],
     "small": [(8, 16, 50, 32), (4, 16, 8000, 256), (8, 16, 50, 0), (4, 16, 8000, 0)],
-    "other": [(24, 75, 10000, 128), (3, 211, 50257, 768), (50, 90, 700, 64), (24, 75, 10000, 0)],
-    "fit": [(32, 128, vocabulary, 256) for vocabulary in VOCABULARIES],
+    "other": [(24, 75, 10000, 128), (2, 150, 50257, 384), (50, 90, 700, 64), (24, 75, 10000, 0)],
+    "fit": [(8, 16, 50, 32), (16, 128, 8000, 256), (8, 128, 32000, 256)],
 }
 Contenders = dict[str, Callable[[], Any]]
 
