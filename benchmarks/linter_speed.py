@@ -17,6 +17,9 @@ import time
 from pathlib import Path
 from statistics import median
 
+from masklint.sources.document import Document
+from masklint.sources.source import Source
+
 MASKLINT = str(Path(sys.executable).with_name("masklint"))
 DEMO = Path(__file__).parents[1] / "fixtures" / "demo"
 
@@ -51,6 +54,11 @@ def compare(title, folder, ours, peers, repeats, before_each=lambda: None):
     )
 
 
+def export_notebooks(tree, folder):
+    for number, path in enumerate(tree.rglob("*.ipynb")):
+        Path(folder, f"notebook_{number}.py").write_text(Source(Document(str(path))).code)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trees", nargs="+", type=Path)
@@ -65,8 +73,12 @@ def main():
     ruff = {"ruff": [tool["ruff"], "check", "--no-cache", "--isolated", "."]}
     for tree in options.trees:
         peers = {"torchfix": [tool["torchfix"], "."], "pyflakes": [tool["pyflakes"], "."]}
-        peers = peers if any(tree.rglob("*.py")) else {}  # Those two cannot read notebooks.
-        compare(f"{tree.name}, no cache", tree, ["--no-cache", "."], peers | ruff, options.repeats)
+        with tempfile.TemporaryDirectory() as scripts:
+            if not any(tree.rglob("*.py")):  # Those two cannot read notebooks.
+                export_notebooks(tree, scripts)
+                peers = {name: [command[0], scripts] for name, command in peers.items()}
+            title = f"{tree.name}, no cache"
+            compare(title, tree, ["--no-cache", "."], peers | ruff, options.repeats)
     if options.trees_only:
         return
     with tempfile.TemporaryDirectory() as scratch:

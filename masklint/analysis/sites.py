@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from masklint.analysis.outline import Function, Module, Scope
 from masklint.errors import SourceError
 from masklint.finding import Edit, Note, Span
-from masklint.sources.syntax import MAX_DEPTH, check_depth
+from masklint.sources.syntax import MAX_DEPTH, check_limits
 
 if TYPE_CHECKING:
     import libcst as cst
@@ -30,7 +30,7 @@ class Tree:
 
         self.module, self._offset = module, first_line - 2
         if len(code) > MAX_DEPTH:
-            check_depth(nodes)
+            check_limits(nodes)
         try:
             self.root = cst.parse_module(_FORM_FEED.sub("", code) if "\f" in code else code)
         except (cst.ParserSyntaxError, cst.CSTValidationError) as error:

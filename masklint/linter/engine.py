@@ -12,6 +12,7 @@ from masklint.analysis.findings import LayerClass
 from masklint.analysis.outline import Class, Module, Scope
 from masklint.analysis.project import Modules, Project
 from masklint.analysis.releases import implied_versions
+from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
 from masklint.analysis.triage import Triage
 from masklint.analysis.values import Steps
@@ -20,6 +21,7 @@ from masklint.errors import SourceError
 from masklint.finding import Finding, Span
 from masklint.linter.job import Job, Outcome, internal_error
 from masklint.linter.suppressing import without_suppressed
+from masklint.sources.syntax import TOO_COMPLEX
 from masklint.sources.versions import Versions, describe
 
 
@@ -58,12 +60,13 @@ def _unreadable(error: SourceError, module: Module | None) -> Finding:
 class _Checker:
     def __init__(self, job: Job, module: Module, project: Project, triage: bool) -> None:
         self._job, self._module, self._classes = job, module, Classes(project)
-        self._clues = Triage(module, self._classes).clues() if triage else None
+        self._clues: dict[Scope, set[Clue]] | None = {} if triage else None
         self._found: dict[tuple[str, Span], Finding] = {}
         self._is_complete = not module.source.bad_cells
 
     def findings(self) -> list[Finding]:
         module, source = self._module, self._module.source
+        self._add(self._guarded("masklint", module, self._triage))
         for scope in (module, *module.scopes()):
             check = self._check_class if isinstance(scope, Class) else self._check_flow
             self._add(self._guarded("masklint", scope, partial(check, scope)))
@@ -79,6 +82,11 @@ class _Checker:
             for finding in found
         ]
 
+    def _triage(self) -> list[Finding]:
+        if self._clues is not None:
+            self._clues = Triage(self._module, self._classes).clues()
+        return []
+
     def _add(self, findings: Iterable[Finding]) -> None:
         """A place can be reached from several functions. It is reported once, at its worst."""
         for finding in findings:
@@ -93,6 +101,8 @@ class _Checker:
             return [finding if finding.code else finding._replace(code=code) for finding in check()]
         except SourceError as error:
             failure = _unreadable(error, self._module)
+        except (RecursionError, MemoryError):
+            failure = _unreadable(SourceError(TOO_COMPLEX, scope.line), self._module)
         except Exception as error:
             span = self._module.source.span(scope.line, 0, scope.line, 0)
             failure = internal_error(self._job.path, f"{code} failed: {error!r}")._replace(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from masklint.finding import Finding, Span
 from masklint.sources.source import Source
 
+_MAX_REACH = 30  # Lines of comments and decorators.
 _DIRECTIVE = re.compile(
     r"#[ \t]*(?:masklint:[ \t]*ignore(?P<file>-file)?(?![\w-])[ \t]*"
     r"(?:\[(?P<codes>[^\]#]*)\]?)?[^#]*"
@@ -50,8 +51,8 @@ def _suppression(source: Source, start: tuple[int, int], match: re.Match[str]) -
     span = source.span(line, first, line, first + len(match[0].rstrip()))
     if match["noqa"]:
         return Suppression(span, tuple(re.findall(r"\bMSK\d+", match["noqa"])), span.line, True)
-    below = 0  # A comment on a line of its own speaks for the next line of code.
-    while line + below < len(source.lines) and source.lines[line + below - 1].lstrip()[:1] in "#@":
-        below += 1
+    # A comment on a line of its own speaks for the next line of code.
+    following = source.lines[line - 1 : line + _MAX_REACH]
+    below = next((n for n, text in enumerate(following) if text.lstrip()[:1] not in "#@"), 0)
     codes = tuple((match["codes"] or "").replace(",", " ").split())
     return Suppression(span, codes, None if match["file"] else span.line + below, False)

@@ -9,7 +9,8 @@ import warnings
 from masklint.errors import SourceError
 
 MAX_DEPTH = 1000
-TOO_DEEP = f"not checked: the code nests deeper than the limit of {MAX_DEPTH} levels"
+_MAX_NODES = 300_000
+TOO_COMPLEX = "not checked: the code nests too deeply, or is too large for the memory"
 
 
 def parse_as_is(code: str) -> ast.Module:
@@ -22,7 +23,7 @@ def parse_as_is(code: str) -> ast.Module:
             warnings.simplefilter("ignore")  # Invalid escapes and the like are not our concern.
             return ast.parse(code)
     except (RecursionError, MemoryError):
-        raise SourceError("not checked: the code nests too deeply for Python's parser") from None
+        raise SourceError(TOO_COMPLEX) from None
     except UnicodeEncodeError as error:
         raise SourceError(f"cannot parse this file: {error.reason}") from None
 
@@ -51,11 +52,18 @@ def parse(text: str) -> tuple[str, ast.Module]:
     raise SourceError(f"syntax error: {failure.msg}{hint}", line, max(failure.offset or 1, 1))
 
 
-def check_depth(nodes: list[ast.AST]) -> None:
-    """Refuse code that would overflow the stack of LibCST's native parser."""
-    level = nodes
+def check_limits(nodes: list[ast.AST]) -> None:
+    """Refuse code that would overflow the stack of LibCST's native parser, or fill the memory."""
+    level, total = nodes, 0
     for _ in range(MAX_DEPTH):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
+        total += len(level)
         if not level:
             return
-    raise SourceError(TOO_DEEP, next((n.lineno for n in level if hasattr(n, "lineno")), 1))
+        if total > _MAX_NODES:
+            cause = f"one function or script is over the limit of {_MAX_NODES:,} syntax nodes"
+            break
+    else:
+        cause = f"the code nests deeper than the limit of {MAX_DEPTH:,} levels"
+    line = next((node.lineno for node in level if hasattr(node, "lineno")), 1)
+    raise SourceError(f"not checked: {cause}", line)
