@@ -64,6 +64,9 @@ def check(trace: Trace) -> Iterator[Finding]:
         is_loss = trace.is_in_loss(mean.site, mean.operand)
         if not trace.is_padding(mask) or not (is_loss or mask.is_over_steps):
             continue
+        is_per_row = any(isinstance(r.axis, tuple) and 1 in r.axis for r in mean.operand.upstream)
+        if is_per_row and mask.origin.evidence is not Evidence.CERTAIN:
+            continue  # The steps are gone already, so this mask picks whole rows.
         is_sure = trace.is_surely_padding(mask) and not zeroed.is_partial
         yield finding(
             site,

@@ -89,6 +89,7 @@ def call_attribute(owner: Value, name: str, arguments: Arguments, site: Site) ->
         return _tensor_method(owner, name, arguments, site)
     callee = attribute(owner, name, site)
     if isinstance(owner, Instance) and isinstance(callee, Tensor):
+        masks.mark_handed_on(arguments, site)
         return _named_result(models.call_method(Method(owner, name), arguments, site), name, site)
     if isinstance(callee, Package | Tensor) and name in HANDLERS and arguments.all:
         return operations.apply(Operation(name, arguments, site, "unknown"))
@@ -190,9 +191,7 @@ def call(callee: Value, arguments: Arguments, site: Site) -> Value:
     if isinstance(callee, Either):
         with site.frame.branch():
             return join_all([call(option, arguments, site) for option in callee.options])
-    for value in arguments.all:
-        if value is not arguments.keywords.get("mask"):
-            masks.mark_foreign(value, site)
+    masks.mark_handed_on(arguments, site)
     return opaque(arguments.all)
 
 

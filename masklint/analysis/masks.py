@@ -13,6 +13,7 @@ from masklint.analysis.sites import Site
 from masklint.analysis.values import (
     BARE,
     UNKNOWN,
+    Arguments,
     Constant,
     Layout,
     Mask,
@@ -78,6 +79,13 @@ def mark_foreign(value: Value, site: Site) -> None:
     mask = as_tensor(value).mask
     if mask and mask.origin is site.frame.trace.mask:
         site.frame.trace.mask_is_foreign = True
+
+
+def mark_handed_on(arguments: Arguments, site: Site) -> None:
+    """Keras' own masks go to a sublayer as `mask=`. One that goes otherwise is the caller's."""
+    for value in arguments.all:
+        if value is not arguments.keywords.get("mask"):
+            mark_foreign(value, site)
 
 
 def inverted(tensor: Tensor, mask: Mask) -> Tensor:

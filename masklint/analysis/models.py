@@ -46,9 +46,7 @@ def apply_custom(instance: Instance, arguments: Arguments, site: Site) -> Value:
     matters = isinstance(state, Live | Lost) or any(
         _MAKES_MASKS.search(outline.text) for outline in lineage.outlines
     )
-    for name, value in arguments.keywords.items():
-        if name != "mask":
-            masks.mark_foreign(value, site)
+    masks.mark_handed_on(arguments, site)
     live = state.live if isinstance(state, Lost) else state
     if (
         isinstance(live, Live) and live.is_assumed
