@@ -90,8 +90,9 @@ def test_the_fused_model_never_calls_its_head_in_a_step(monkeypatch):
     model.train_on_batch(INPUTS, LABELS)
     expected = real_costs(model, INPUTS, LABELS).mean()
     monkeypatch.setattr(model.head, "call", None)
-    assert_close(model.test_on_batch(INPUTS, LABELS)[0], expected)
-    assert_close(model.train_on_batch(INPUTS, LABELS)[0], expected)
+    for step in (model.test_on_batch, model.train_on_batch):
+        model.reset_metrics()
+        assert_close(step(INPUTS, LABELS)[0], expected)
 
 
 def test_the_fused_model_builds_itself_and_keeps_regularizers_and_stock_metrics():
