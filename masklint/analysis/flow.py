@@ -114,7 +114,7 @@ class Flow:
         """Whether running `__init__` and `build` could tell anything useful about an attribute."""
         if instance.is_initialised:
             return False
-        worth = r"[^=]*(?i:loss|entropy|error|embed|mask)"
+        worth = r"[^=(]*(?i:loss|entropy|error|huber|embed|masking)"
         if self.has_keras_mask or _MAKES_KERAS_MASK.search(name):
             worth = r"(?! *[\w.]+ *$)" if instance.arguments is None else ""
         elif instance.arguments is not None and not instance.lineage.is_layer:

@@ -24,7 +24,7 @@ class Clue(Enum):
     # About any function.
     MAKES_KERAS_MASK = auto()
     NUMPY_IN_LOSS = auto()
-    MASK_LEFT_OVER = auto()  # A loss has a mask that its result does not depend on.
+    MASK_LEFT_OVER = auto()  # A loss has a mask that it never reads.
     LOSS_TIMES_MASK = auto()
     WEIGHTS_BY_MASK = auto()
     DIVIDES_BY_COUNT = auto()  # Something unmasked.
@@ -108,13 +108,14 @@ class _Walker:
     ) -> None:
         self._sketcher, self._scope, self._sketch = sketcher, scope, sketch
         self._held, self._depth, self._clues = held, depth, sketch.clues
-        self._has_mask = False
+        self._unread: set[str] = set()  # Variables with a mask, or masked values, in them.
+        self._returns_unmasked = False
         self._is_in_loss = _is_loss(scope.qualified_name) or scope.name in names.STEPS
 
     def walk(self) -> None:
         scope = self._scope
         if isinstance(scope, Function):
-            self._has_mask = any(map(_by_name, scope.parameters))
+            self._unread.update(filter(_by_name, scope.parameters))
             self._is_in_loss |= "y_true" in scope.parameters
             if scope.name == "call" and "mask" in scope.parameters:
                 self._held["mask"] = _NEW_MASK
@@ -122,6 +123,7 @@ class _Walker:
         for statement in scope.body:
             if id(statement) not in definitions:
                 self._visit(statement)
+        self._note(Clue.MASK_LEFT_OVER, self._unread and self._returns_unmasked)
 
     def _note(self, clue: Clue, is_there: object) -> None:
         if is_there:
@@ -129,6 +131,7 @@ class _Walker:
 
     def _visit(self, node: ast.AST) -> int:
         if type(node) is ast.Name:
+            self._unread.discard(node.id)
             return self._held.get(node.id, 0) | _by_name(node.id)
         if type(node) is ast.Constant:
             return _by_name(node.value) if type(node.value) is str and len(node.value) < 40 else 0
@@ -143,6 +146,8 @@ class _Walker:
             return self._binary(node.op, node.left, node.right)
         if type(node) is ast.AugAssign:
             return self._assign([node.target], self._binary(node.op, node.target, node.value))
+        if type(node) is ast.FunctionDef:
+            self._unread.update(filter(_by_name, (one.arg for one in node.args.args)))
         if type(node) is ast.Raise or type(node) is ast.Assert or type(node) is ast.arguments:
             return 0
         return self._other(node)
@@ -167,14 +172,15 @@ class _Walker:
             return bits | _EXPANDED
         if type(node) is ast.Return:
             self._sketch.returned |= bits
-            self._note(Clue.MASK_LEFT_OVER, self._has_mask and not bits & _TOUCHED)
+            self._returns_unmasked |= not bits & _TOUCHED
         return bits
 
     def _assign(self, targets: list[ast.expr], bits: int) -> int:
         for target in targets:
             for node in getattr(target, "elts", (target,)):
                 if type(node) is ast.Name:
-                    self._has_mask |= bool(bits & _MASK or _by_name(node.id))
+                    if bits & (_MASK | _ZEROED) or _by_name(node.id):
+                        self._unread.add(node.id)
                     # A branch may skip this, so old bits stay, but not the one that rules out.
                     self._held[node.id] = self._held.get(node.id, 0) & ~_TOUCHED | bits
         return bits

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 _BYTES_PER_WORKER = 400_000  # Less than this is checked before another process is ready.
-_BATCH_BYTES = 250_000
+_BATCH_BYTES = 100_000
 _MAX_WORKERS = 8
 _STACK_BYTES = 128 * 1024 * 1024
 
