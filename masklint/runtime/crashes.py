@@ -12,7 +12,7 @@ from masklint.runtime.explain import Explainer
 from masklint.runtime.interventions import carry_masks, strip_masks
 from masklint.runtime.loss_blame import in_layer_or_loss
 from masklint.runtime.subject import RunFailed, Subject
-from masklint.runtime.trace import Call
+from masklint.runtime.trace import Call, fits
 
 Attempt = Callable[[Run, bool], object]
 
@@ -78,7 +78,7 @@ def _as_far_as_it_ran(run: Run, training: bool) -> Iterator[Call]:
 def _drops_mask(call: Call) -> bool:
     masks = [seen.mask for seen in call.inputs if seen.mask is not None]
     return any(
-        seen.mask is None and mask.shape == seen.shape[: mask.ndim]
+        seen.mask is None and fits(mask.shape, seen.shape)
         for seen in call.outputs
         for mask in masks
     )

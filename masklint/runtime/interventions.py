@@ -10,7 +10,16 @@ import numpy as np
 
 from masklint.runtime.batch import Batch, span
 from masklint.runtime.framework import Array, Framework, Tensor
-from masklint.runtime.trace import Arguments, Call, CallKey, Intervention, Proceed, Seen, SeenKey
+from masklint.runtime.trace import (
+    Arguments,
+    Call,
+    CallKey,
+    Intervention,
+    Proceed,
+    Seen,
+    SeenKey,
+    fits,
+)
 
 
 def _factors(shape: tuple[int, ...]) -> Array:
@@ -84,12 +93,16 @@ def strip_masks(framework: Framework, only_misshapen: bool) -> Intervention:
         args, kwargs = arguments
         # Before 3.16, a functional model works masks out in its graph and passes them by name.
         mask, inputs = kwargs.get("mask"), framework.tensors(args)
-        if framework.is_tensor(mask) and inputs and not (only_misshapen and _fits(mask, inputs[0])):
+        if (
+            framework.is_tensor(mask)
+            and inputs
+            and not (only_misshapen and fits(mask.shape, inputs[0].shape))
+        ):
             kwargs = {**kwargs, "mask": None}
         result = proceed((args, kwargs))
         for tensor in framework.tensors(result):
             mask = framework.mask_of(tensor)
-            if mask is not None and not (only_misshapen and _fits(mask, tensor)):
+            if mask is not None and not (only_misshapen and fits(mask.shape, tensor.shape)):
                 framework.with_mask(tensor, None)
         return result
 
@@ -103,16 +116,14 @@ def carry_masks(framework: Framework) -> Intervention:
         masks = [framework.mask_of(tensor) for tensor in framework.tensors(arguments)]
         result = proceed(arguments)
         for tensor in framework.tensors(result):
-            fitting = [mask for mask in masks if mask is not None and _fits(mask, tensor)]
+            fitting = [
+                mask for mask in masks if mask is not None and fits(mask.shape, tensor.shape)
+            ]
             if fitting and framework.mask_of(tensor) is None:
                 framework.with_mask(tensor, fitting[0])
         return result
 
     return intervene
-
-
-def _fits(mask: Tensor, tensor: Tensor) -> bool:
-    return tuple(mask.shape) == tuple(tensor.shape)[: len(mask.shape)]
 
 
 @dataclass

@@ -23,6 +23,12 @@ Proceed = Callable[[Arguments], Any]
 Intervention = Callable[["Call", Proceed, Arguments], Any]
 
 
+def fits(mask: Sequence[int], shape: Sequence[int]) -> bool:
+    """Whether a mask's shape covers a tensor's first axes. Attention masks are broadcast."""
+    sizes = zip(mask, shape, strict=False)
+    return len(mask) <= len(shape) and all(own in (1, size) for own, size in sizes)
+
+
 @dataclass(eq=False)
 class Seen:
     """A tensor as it entered or left one call."""
@@ -45,7 +51,7 @@ class Seen:
 
     @property
     def mask_fits(self) -> bool:
-        return self.mask is None or self.mask.shape == self.shape[: self.mask.ndim]
+        return self.mask is None or fits(self.mask.shape, self.shape)
 
 
 @dataclass(eq=False)

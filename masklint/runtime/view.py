@@ -113,7 +113,7 @@ class View:
             return "none"
         if not seen.mask_fits or (short and not short.mask_fits):
             return "wrong shape"
-        if short is None or not self.is_sequence(seen) or seen.mask.ndim < 2:
+        if short is None or not self.is_sequence(seen) or seen.mask.shape[1:2] != seen.shape[1:2]:
             return "right"
         first = _first_row(seen)
         real = locate(first, _first_row(short), self.batch, self.tolerance)

@@ -76,6 +76,23 @@ def test_masks_path(name, events):
     assert [row.mask_label for row in masklint.audit(*case(name)).layers] == events
 
 
+def test_broadcast_attention_mask_is_not_called_misshapen():
+    class Weights(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.softmax = layers.Softmax()
+
+        def call(self, x, mask=None):
+            scores = keras.ops.einsum("bqd,bkd->bqk", x, x)
+            return self.softmax(scores, mask=mask[:, None]) @ x
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    report = masklint.audit(keras.Sequential([ids_input(), embedding(), Weights()]), tokens())
+    assert report.ok and report.layers[-1].mask == "used"
+
+
 def test_only_the_steps_at_the_edge_move_in_a_convolution():
     window = layers.Conv1D(2, 5, padding="same")
     report = masklint.audit(
