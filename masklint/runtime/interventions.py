@@ -92,7 +92,8 @@ def strip_masks(framework: Framework, only_misshapen: bool) -> Intervention:
     def intervene(call: Call, proceed: Proceed, arguments: Arguments) -> Any:
         args, kwargs = arguments
         # Before 3.16, a functional model works masks out in its graph and passes them by name.
-        mask, inputs = kwargs.get("mask"), framework.tensors(args)
+        mask: Tensor = kwargs.get("mask")
+        inputs = framework.tensors(args)
         if (
             framework.is_tensor(mask)
             and inputs
