@@ -136,7 +136,8 @@ MODELS = {
     "gpt2": (gpt2, "transformer_layer_2", centre_over_time),
     "llama": (llama, "transformer_layer_4", centre_over_time),
     "bart": (bart, "transformer_decoder_layer_1", forget("encoder_padding_mask")),
-    "t5": (t5, "transformer_encoder_layer_1", forget("attention_mask")),
+    # The first layer folds the mask into the position bias that all the others reuse.
+    "t5": (t5, "transformer_encoder_layer_0", forget("attention_mask")),
     "gpt2-default-loss": (gpt2_default_loss, None, None),
 }
 
