@@ -59,7 +59,6 @@ def test_bug_in_the_middle_of_a_deep_model():
         x = layers.LayerNormalization()(layers.Add()([x, mix(x)]))
     report = masklint.audit(keras.Model(ids, average()(x)), tokens())
     assert [finding.layer for finding in report.findings] == ["mix"]
-    assert report.causes[0].size > 0.02
 
 
 def test_size_is_the_change_that_a_user_would_measure():

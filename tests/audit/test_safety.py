@@ -117,7 +117,10 @@ def test_nothing_changes_when_the_model_raises():
     assert everything(model) == before
 
 
-def test_ctrl_c_waits_until_the_model_is_restored(monkeypatch):
+def test_ctrl_c_waits_until_the_model_is_restored(monkeypatch, request):
+    # A process started in the background ignores Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     model = busy_model()
     before, refill = everything(model), state._refill
 
