@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
 from masklint.analysis import names
 from masklint.analysis.classes import Classes
@@ -38,6 +38,7 @@ class Triage:
     def __init__(self, module: Module, classes: Classes) -> None:
         self._module, self._classes = module, classes
         self._sketcher = Sketcher(classes)
+        self._has_numpy = "numpy" in module.source.code
         self._scopes = list(module.scopes())
         self._functions = [scope for scope in self._scopes if isinstance(scope, Function)]
 
@@ -96,7 +97,7 @@ class Triage:
 
     def _flow_clues(self, scope: Scope) -> set[Clue]:
         clues = set(self._sketcher.of(scope).clues)
-        may_reduce = "numpy" in self._module.source.code and has_any(scope.code, REDUCTIONS)
+        may_reduce = self._has_numpy and has_any(scope.code, REDUCTIONS)
         if may_reduce and self._numpy_name.search(scope.code):
             clues.add(Clue.NUMPY_IN_LOSS)
         if clues & _ONLY_IN_LOSSES:
@@ -122,7 +123,10 @@ class Triage:
             # It is handed its masks, so only the fate of the time axis is in question.
             return [Clue.DECLARES, Clue.TOUCHES_TIME] if _CUTS_TIME.search(call.code) else []
         helpers = (m for m in owner.methods.values() if f".{m.name}(" in owner.text)
-        local = (f for f in self._functions if not f.owner and f"{f.name}(" in owner.text)
+        called = set(re.findall(r"\w+(?=\()", owner.text)) & self._module.bindings.keys()
+        local = (
+            b for name in called for b in self._module.bindings[name] if isinstance(b, Function)
+        )
         code = "\n".join(
             s.code for s in (call, *helpers, *local) if s.name not in ("__init__", "build")
         )
@@ -143,6 +147,7 @@ class Triage:
         if not (imported or "mask_zero" in code or "Masking" in code or "compute_mask" in code):
             return []
 
+        @cache
         def makes(scope: Scope) -> bool:
             return _makes_mask(scope) or any(f"{name}(" in scope.code for name in imported)
 
