@@ -23,9 +23,9 @@ print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 1.5
 ```
 
 It is an error when a mask that Keras attaches is lost from a sequence. It is a warning when the
-layer is handed its mask by the caller, returns a sublayer's output, zeroes its padded steps, pools
-without using the mask, works on images, is a `Model`, or has a base that cannot be resolved. A
-layer that uses the mask to pool the time axis away is not reported.
+layer is handed its mask by the caller, returns a sublayer's output on some path, zeroes its padded
+steps, pools without using the mask, works on images, is a `Model`, or has a base that cannot be
+resolved. A layer that uses the mask to pool the time axis away is not reported.
 
 ## Fix
 
@@ -51,7 +51,7 @@ from masklint.analysis.classes import name_span
 from masklint.analysis.findings import finding
 from masklint.analysis.sketch import Clue
 from masklint.analysis.trace import Trace
-from masklint.analysis.values import Items, Live, Steps
+from masklint.analysis.values import Items, Live, Lost, Steps
 from masklint.finding import Finding
 
 CLUES = [{Clue.TAKES_MASK, Clue.UNDECLARED}]
@@ -91,7 +91,8 @@ def check(trace: Trace) -> Iterator[Finding]:
         effect = "Later layers and the loss get no mask, and take the padding for data."
         advice = declare if output.steps is Steps.KEPT else "Define `compute_mask` for the output."
         is_doubtful = layer.is_model or is_keyed or output.zeroed or trace.is_about_images
-        is_error = layer.is_resolved and not is_doubtful
+        is_sometimes = isinstance(output.carried, Lost) and not output.carried.live.is_certain
+        is_error = layer.is_resolved and not (is_doubtful or is_sometimes)
         fix = declare_flag(layer) if is_error and output.steps is Steps.KEPT else None
     yield finding(
         name_span(layer.outline),
