@@ -11,6 +11,7 @@ from masklint.analysis.sites import Site
 from masklint.analysis.trace import Division, Reduction, ScaledLoss
 from masklint.analysis.values import (
     BARE,
+    MAX_ITEMS,
     UNKNOWN,
     Bare,
     Constant,
@@ -68,7 +69,7 @@ def binary(operator: str, left: Value, right: Value, site: Site) -> Value:
         lists = [side for side in (left, right) if isinstance(side, Items)]
         masks.use(lists)
         is_whole = operator == "+" and len(lists) == 2 and not any(x.is_open for x in lists)
-        return Items([value for side in lists for value in side.values][:64], not is_whole)
+        return Items([value for side in lists for value in side.values][:MAX_ITEMS], not is_whole)
     if isinstance(left, Constant) and isinstance(right, Constant):
         return _folded(operator, number(left), number(right))
     if operator in ("*", "&"):

@@ -13,6 +13,7 @@ from masklint.analysis.outline import Class, Function
 from masklint.analysis.project import External, Package
 from masklint.analysis.sites import Site
 from masklint.analysis.values import (
+    MAX_ITEMS,
     NONE,
     UNCLEAR,
     UNKNOWN,
@@ -32,13 +33,13 @@ from masklint.analysis.values import (
 )
 
 _TENSOR_LIBRARIES = ("keras", "tensorflow", "torch", "jax", "numpy", "optax", "theano", "masklint")
-_CONSTANTS = {"newaxis": NONE, "inf": Constant(math.inf), "epsilon": Constant(1e-7)}
+_CONSTANTS = {"newaxis": NONE, "inf": Constant(math.inf)}
 _SAME_TENSOR = ("values", "data", "T")
 
 
 def attribute(owner: Value, name: str, site: Site) -> Value:
     flow = site.frame.flow
-    if isinstance(owner, External) and name in ("newaxis", "inf"):
+    if isinstance(owner, External) and name in _CONSTANTS:
         return _CONSTANTS[name]
     if isinstance(owner, External | Package | Class):
         found = flow.value_of(flow.project.member(owner, name), site)
@@ -84,13 +85,13 @@ def call_attribute(owner: Value, name: str, arguments: Arguments, site: Site) ->
     if isinstance(owner, Super):
         return flow.call_inherited(owner, name, arguments, site)
     if isinstance(owner, Builtin):
-        return _named_result(models.call_method(Method(owner, name), arguments, site), name, site)
+        return _named_result(models.call_method(owner, name, arguments, site), name, site)
     if isinstance(owner, Tensor | Constant):
         return _tensor_method(owner, name, arguments, site)
     callee = attribute(owner, name, site)
     if isinstance(owner, Instance) and isinstance(callee, Tensor):
         masks.mark_handed_on(arguments, site)
-        return _named_result(models.call_method(Method(owner, name), arguments, site), name, site)
+        return _named_result(models.call_method(owner, name, arguments, site), name, site)
     if isinstance(callee, Package | Tensor) and name in HANDLERS and arguments.all:
         return operations.apply(Operation(name, arguments, site, "unknown"))
     if name == "__init__" and isinstance(arguments.get(0), Instance) and site.frame.instance:
@@ -127,7 +128,7 @@ def _container_method(items: Items, name: str, arguments: Arguments, site: Site)
     masks.use(arguments.all)
     if name in ("append", "extend", "insert", "add") and arguments.positional:
         added = arguments.positional[-1]
-        if len(items.values) < 64 and items.keys is None:
+        if len(items.values) < MAX_ITEMS and items.keys is None:
             items.values += (
                 added.values if name == "extend" and isinstance(added, Items) else [added]
             )
@@ -157,7 +158,7 @@ def item(items: Items, key: object) -> Value:
 def store_item(items: Items, key: object, value: Value) -> None:
     if items.keys is not None and key is not UNCLEAR and key in items.keys:
         items.values[items.keys.index(key)] = value
-    elif len(items.values) < 64:
+    elif len(items.values) < MAX_ITEMS:
         items.values.append(value)
         items.is_open |= items.keys is None or key is UNCLEAR
         if items.keys is not None:
@@ -182,7 +183,7 @@ def call(callee: Value, arguments: Arguments, site: Site) -> Value:
         return Instance(flow.classes.of(callee), arguments, site)
     if isinstance(callee, Instance) and callee.lineage.is_layer:
         return models.apply_custom(callee, arguments, site)
-    if isinstance(callee, Method) and callee.function:
+    if isinstance(callee, Method):
         return flow.follow(callee.function, callee.receiver, arguments, site)
     if isinstance(callee, Function):
         return flow.follow(callee, None, arguments, site)
@@ -207,7 +208,7 @@ def _call_library(callee: External, arguments: Arguments, site: Site) -> Value:
             merge = Builtin(External(f"keras.{MERGE_FUNCTIONS[name]}"), options, site)
             return apply_builtin(merge, Arguments(arguments.all[:1], {}), site)
         if name == "epsilon":
-            return _CONSTANTS[name]
+            return Constant(1e-7)
     if library in _TENSOR_LIBRARIES:
         if costs.is_loss_class(callee):
             return Builtin(callee, arguments, site)

@@ -13,6 +13,7 @@ from masklint.analysis.joins import join, join_all
 from masklint.analysis.operations import opaque
 from masklint.analysis.sites import Site
 from masklint.analysis.values import (
+    MAX_ITEMS,
     NONE,
     UNCLEAR,
     UNKNOWN,
@@ -131,7 +132,9 @@ def _sequence(node: cst.Tuple | cst.List, frame: Frame) -> Value:
     for element in node.elements:
         value = evaluate(element.value, frame)
         if isinstance(element, cst.StarredElement):
-            items.values += value.values[:64] if isinstance(value, Items) else [opaque([value])]
+            items.values += (
+                value.values[:MAX_ITEMS] if isinstance(value, Items) else [opaque([value])]
+            )
             items.is_open |= not isinstance(value, Items) or value.is_open
         else:
             items.values.append(value)

@@ -94,7 +94,7 @@ class Flow:
                 self._open.append(target)
                 found = evaluate(cst.ensure_type(statement.body[0], cst.Expr).value, frame)
                 self._open.pop()
-                is_switch = isinstance(found, Constant) and not _is_number_or_text(found)
+                is_switch = _is_switch(found)
                 is_filled_later = isinstance(found, Items) and not found.values
                 self._globals[target] = UNKNOWN if is_switch or is_filled_later else found
         return self._globals[target]
@@ -102,13 +102,13 @@ class Flow:
     def attribute(self, instance: Instance, name: str, site: Site) -> Value:
         member = instance.lineage.member(name)
         if isinstance(member, Function):
-            return UNKNOWN if "property" in member.decorators else Method(instance, name, member)
+            return UNKNOWN if "property" in member.decorators else Method(instance, member)
         if name not in instance.attributes and self._sets_up(instance, name):
             self.initialise(instance, site)
         value = instance.attributes.get(name) or self.value_of(member, site)
         # Switches get flipped from outside, so their first value decides nothing.
-        is_switch = isinstance(value, Constant) and not _is_number_or_text(value)
-        return UNKNOWN if is_switch and (instance.arguments is None or value is NONE) else value
+        may_change = instance.arguments is None or value is NONE
+        return UNKNOWN if may_change and _is_switch(value) else value
 
     def _sets_up(self, instance: Instance, name: str) -> bool:
         """Whether running `__init__` and `build` could tell anything useful about an attribute."""
@@ -242,8 +242,8 @@ class Flow:
                     masks.use([self.call_closure(closure, _NO_ARGUMENTS, None)])
 
 
-def _is_number_or_text(constant: Constant) -> bool:
-    return type(constant.value) in (int, float, str)
+def _is_switch(value: Value) -> bool:
+    return isinstance(value, Constant) and type(value.value) not in (int, float, str)
 
 
 def _bind_parameters(parameters: cst.Parameters, arguments: Arguments, frame: Frame) -> None:

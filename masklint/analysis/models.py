@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from masklint.analysis import costs, masks
-from masklint.analysis.joins import join_all
 from masklint.analysis.keras_facts import LAYERS, Role
 from masklint.analysis.layers import apply_builtin
 from masklint.analysis.operations import opaque
+from masklint.analysis.outline import Function
 from masklint.analysis.project import External
 from masklint.analysis.sites import Site
 from masklint.analysis.trace import Need, UnfilledMask
@@ -23,7 +23,6 @@ from masklint.analysis.values import (
     Items,
     Live,
     Lost,
-    Method,
     Steps,
     Tensor,
     Value,
@@ -48,9 +47,8 @@ def apply_custom(instance: Instance, arguments: Arguments, site: Site) -> Value:
     )
     masks.mark_handed_on(arguments, site)
     live = state.live if isinstance(state, Lost) else state
-    if (
-        isinstance(live, Live) and live.is_assumed
-    ):  # A sublayer that is handed a mask is on its own.
+    if isinstance(live, Live) and live.is_assumed:
+        # A sublayer that is handed a mask is on its own.
         matters = not any(as_tensor(value).mask for value in arguments.all)
     if not lineage.is_resolved or not (matters or lineage.keras_base == "Embedding"):
         return opaque(arguments.all)
@@ -59,7 +57,7 @@ def apply_custom(instance: Instance, arguments: Arguments, site: Site) -> Value:
         result = apply_base(instance, arguments, site)
     else:
         if "mask" in call.parameters:
-            arguments = _with_mask(instance, arguments, mask, site)
+            arguments = _with_mask(call, arguments, mask, site)
         for name in call.parameters:  # Keras 3 fills these in when there are several tensors.
             is_paired = name.endswith("_mask") and name.removesuffix("_mask") in call.parameters
             if is_paired and arguments.get(call.parameters.index(name) - 1, name) is None:
@@ -96,10 +94,9 @@ def _incoming_mask(inputs: Value, site: Site) -> Value:
     return NONE if state else Tensor(is_touched=True)
 
 
-def _with_mask(instance: Instance, arguments: Arguments, mask: Value, site: Site) -> Arguments:
-    flow, call = site.frame.flow, instance.lineage.method("call")
-    place = call.parameters.index("mask") - 1 if call else None
-    if call is None or arguments.constant(place, "mask") is not None:
+def _with_mask(call: Function, arguments: Arguments, mask: Value, site: Site) -> Arguments:
+    flow, place = site.frame.flow, call.parameters.index("mask") - 1
+    if arguments.constant(place, "mask") is not None:
         return arguments
     state = as_tensor(arguments.get(0)).carried
     is_two_tensors = sum(as_tensor(value).carried is not None for value in arguments.all) > 1
@@ -164,23 +161,21 @@ def run_sequential(model: Builtin, inputs: Value, site: Site) -> Value:
     return inputs
 
 
-def call_method(method: Method, arguments: Arguments, site: Site) -> Value:
+def call_method(owner: Builtin | Instance, name: str, arguments: Arguments, site: Site) -> Value:
     """A method that Keras provides, on a layer or a model."""
-    owner, name = method.receiver, method.name
     if name == "compute_mask":
         masks.use(arguments.all)
         is_embedding = isinstance(owner, Builtin) and LAYERS[owner.kind.last].role is Role.SOURCE
         return masks.attached_mask(site) if is_embedding else Tensor(is_touched=True)
-    if isinstance(owner, Builtin | Instance):
-        if name == "add" and isinstance(owner, Builtin) and arguments.all:
-            owner.layers.append(arguments.all[0])
-            owner.is_uncertain |= site.frame.conditions > owner.conditions
-        elif name == "compile":
-            _compile(owner, arguments.get(1, "loss") or UNKNOWN, site)
-        elif name in ("fit", "evaluate", "train_on_batch"):
-            _fit(owner, arguments, site)
-        elif name in ("call", "__call__") and isinstance(owner, Builtin):
-            return site.frame.flow.call(owner, arguments, site)
+    if name == "add" and isinstance(owner, Builtin) and arguments.all:
+        owner.layers.append(arguments.all[0])
+        owner.is_uncertain |= site.frame.conditions > owner.conditions
+    elif name == "compile":
+        _compile(owner, arguments.get(1, "loss") or UNKNOWN, site)
+    elif name in ("fit", "evaluate", "train_on_batch"):
+        _fit(owner, arguments, site)
+    elif name in ("call", "__call__") and isinstance(owner, Builtin):
+        return site.frame.flow.call(owner, arguments, site)
     return opaque(arguments.all)._replace(is_raw=name != "add_weight", is_soft=name == "add_weight")
 
 
@@ -194,17 +189,19 @@ def _output(model: Builtin | Instance, site: Site) -> Tensor:
         output = run_sequential(model, MODEL_INPUT, site)
     else:
         output = model.arguments.get(1, "outputs", "output") or UNKNOWN
-    is_single = isinstance(output, Items) and len(output.values) == 1
-    return as_tensor(join_all(output.values) if is_single and isinstance(output, Items) else output)
+    if isinstance(output, Items) and len(output.values) == 1:
+        output = output.values[0]
+    return as_tensor(output)
 
 
 def _compile(model: Builtin | Instance, loss: Value, site: Site) -> None:
     is_named = isinstance(loss, Constant) and isinstance(loss.value, str) and loss.value != "ctc"
-    is_plain = isinstance(loss, Builtin) and costs.averages(loss.arguments)
     model.counts_every_step = is_named or (
-        is_plain and isinstance(loss, Builtin) and not costs.skips_labels(loss.arguments)
+        isinstance(loss, Builtin)
+        and costs.averages(loss.arguments)
+        and not costs.skips_labels(loss.arguments)
     )
-    if model.counts_every_step and "sample_weight" not in site.frame.trace.module.source.code:
+    if model.counts_every_step and not site.frame.trace.module.mentions_sample_weight:
         output = _output(model, site)
         if isinstance(output.carried, Lost) and output.steps is Steps.KEPT:
             site.frame.trace.needs.append(Need(output.carried, site, "the loss"))

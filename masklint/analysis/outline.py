@@ -206,6 +206,10 @@ class Module(Scope):
         parts = (ast.walk(call) for call in calls if getattr(call.func, "attr", "") == "compile")
         return {node.id for part in parts for node in part if isinstance(node, ast.Name)}
 
+    @cached_property
+    def mentions_sample_weight(self) -> bool:
+        return "sample_weight" in self.source.code
+
     def release(self) -> None:
         """Break the cycles between scopes, so that the memory goes without a collection."""
         pending: list[Scope] = [self]

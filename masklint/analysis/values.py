@@ -162,6 +162,9 @@ NONE = Constant(None)
 UNCLEAR = object()  # Stands for the literal value of something that is no literal.
 
 
+MAX_ITEMS = 64  # Keeps a list that is grown or joined again and again from growing without end.
+
+
 class Items:
     """A list, tuple or dict. When `is_open`, it holds values like these in unknown number."""
 
@@ -217,11 +220,10 @@ class Instance:
 
 
 class Method(NamedTuple):
-    """An attribute that is not known yet, or a function with its `self`."""
+    """One of the project's functions, with its `self`."""
 
-    receiver: Value
-    name: str
-    function: Function | None = None
+    receiver: Instance
+    function: Function
 
 
 class Super(NamedTuple):
@@ -277,8 +279,6 @@ def tensors_in(values: Iterable[Value], depth: int = 3) -> Iterator[Tensor]:
             yield value
         elif isinstance(value, Items) and depth:
             yield from tensors_in(value.values[:50], depth - 1)
-        elif isinstance(value, Method) and isinstance(value.receiver, Tensor):
-            yield value.receiver
 
 
 def as_tensor(value: Value | None) -> Tensor:

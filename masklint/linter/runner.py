@@ -42,10 +42,9 @@ def lint(jobs: Sequence[Job], use_cache: bool, progress: Callable[[int], None]) 
     folders = [os.path.join(PACKAGE_FOLDER, name) for name in ("", "analysis", "linter", "sources")]
     stored = Cache([*folders, RULES_FOLDER]) if use_cache else None
     found: dict[str, list[Finding]] = {}
-    for job in jobs if stored else ():
-        findings = stored.get(job.path, _context(job[1:])) if stored else None
-        if findings is not None:
-            found[job.path] = findings
+    if stored:
+        answers = ((job.path, stored.get(job.path, _context(job[1:]))) for job in jobs)
+        found = {path: findings for path, findings in answers if findings is not None}
     remaining = [job for job in jobs if job.path not in found]
     if remaining:
         from masklint.linter.workers import check_all  # A run from the cache needs no analysis.
