@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+TOO_COMPLEX = "not checked: the code nests too deeply, or is too large for the memory"
+
 
 class UsageError(Exception):
     """Wrong arguments, settings or input files. The command exits with 2."""

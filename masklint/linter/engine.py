@@ -17,11 +17,10 @@ from masklint.analysis.trace import Trace
 from masklint.analysis.triage import Triage
 from masklint.analysis.values import Steps
 from masklint.catalogue import rule_modules
-from masklint.errors import SourceError
+from masklint.errors import TOO_COMPLEX, SourceError
 from masklint.finding import Finding, Span
 from masklint.linter.job import Job, Outcome, internal_error
 from masklint.linter.suppressing import without_suppressed
-from masklint.sources.syntax import TOO_COMPLEX
 from masklint.sources.versions import Versions, describe
 
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import cache
 
 from masklint.catalogue import PACKAGE_FOLDER, RULES_FOLDER, linter_codes
+from masklint.errors import TOO_COMPLEX
 from masklint.finding import Finding
 from masklint.linter.job import Job
 from masklint.sources.cache import Cache, digest
@@ -53,12 +54,16 @@ def lint(jobs: Sequence[Job], use_cache: bool, progress: Callable[[int], None]) 
             for job, (findings, files) in outcomes:
                 found[job.path] = findings
                 progress(len(found))
-                is_lasting = files.get(job.path) and all(f.code != "MSK003" for f in findings)
-                if stored and is_lasting:
+                if stored and files.get(job.path) and not any(map(_may_pass, findings)):
                     stored.put(job.path, _context(job[1:]), files, findings)
     if stored:
         stored.save()
     return [finding for job in jobs for finding in found[job.path]]
+
+
+def _may_pass(finding: Finding) -> bool:
+    """A crash or a lack of memory says nothing about the next run."""
+    return finding.code == "MSK003" or finding.message == TOO_COMPLEX
 
 
 @cache

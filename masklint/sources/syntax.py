@@ -6,11 +6,10 @@ import ast
 import re
 import warnings
 
-from masklint.errors import SourceError
+from masklint.errors import TOO_COMPLEX, SourceError
 
 MAX_DEPTH = 1000
 _MAX_NODES = 300_000
-TOO_COMPLEX = "not checked: the code nests too deeply, or is too large for the memory"
 
 
 def parse_as_is(code: str) -> ast.Module:

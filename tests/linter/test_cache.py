@@ -75,3 +75,14 @@ def test_runs_at_once_agree(cached):
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)]
     reports = {run.communicate()[0] for run in runs}
     assert reports == {cached.run("check", "--format", "json", "--no-cache").out}
+
+
+def test_running_out_of_memory_is_not_remembered(project, monkeypatch):
+    def fail(*arguments):
+        raise MemoryError
+
+    project.write("loss.py", project.LOSS)
+    with monkeypatch.context() as patch:
+        patch.setattr("masklint.linter.engine.Triage", fail)
+        assert project.codes() == ["MSK001"]
+    assert project.codes() == ["MSK201"]
