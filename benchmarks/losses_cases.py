@@ -1,5 +1,7 @@
 """The inputs, the peers and the timer that the loss benchmarks share."""
 
+import functools
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +31,7 @@ class Case:
     width: int
     padding: float
     dtype: str = "float32"
+    bias: bool = True
 
     def labels(self) -> np.ndarray:
         """Rows of uneven length that leave the asked share of padding, marked `IGNORED`."""
@@ -39,18 +42,18 @@ class Case:
         return np.where(np.arange(self.length) < lengths[:, None], labels, IGNORED)
 
     def tensors(self) -> list[Any]:
-        """What the gradient is taken for: `[logits]` or `[hidden, kernel, bias]`."""
-        random = np.random.default_rng(1)
+        """What the gradient is taken for: `[logits]`, or `[hidden, kernel]` and any bias."""
+        seeds = itertools.count()
 
         def normal(*shape: int, scale: float = 1.0) -> Any:
-            return ops.cast(random.standard_normal(shape, "float32") * scale, self.dtype)
+            return ops.cast(keras.random.normal(shape, 0, scale, seed=next(seeds)), self.dtype)
 
         if not self.width:
             return [normal(self.batch, self.length, self.vocabulary)]
         return [
             normal(self.batch, self.length, self.width),
             normal(self.width, self.vocabulary, scale=self.width**-0.5),
-            normal(self.vocabulary, scale=0.1),
+            *([normal(self.vocabulary, scale=0.1)] if self.bias else []),
         ]
 
 
@@ -58,8 +61,8 @@ def ours(labels: Any, *tensors: Any) -> Any:
     mask = labels != IGNORED
     if len(tensors) == 1:
         return losses.masked_cross_entropy(labels, tensors[0], mask)
-    hidden, kernel, bias = tensors
-    return losses.masked_linear_cross_entropy(labels, hidden, kernel, mask, bias)
+    hidden, kernel, *bias = tensors
+    return losses.masked_linear_cross_entropy(labels, hidden, kernel, mask, *bias)
 
 
 def peer(labels: Any, *tensors: Any) -> Any:
@@ -67,13 +70,16 @@ def peer(labels: Any, *tensors: Any) -> Any:
     if BACKEND == "torch":
         import torch
 
-        flat = tensors[0].flatten(0, 1)
-        logits = flat if len(tensors) == 1 else torch.addmm(tensors[2], flat, tensors[1])
+        logits = tensors[0].flatten(0, 1)
+        if len(tensors) > 1:
+            logits = torch.nn.functional.linear(logits, tensors[1].T, *tensors[2:])
         return torch.nn.functional.cross_entropy(
             logits.float(), labels.flatten(), ignore_index=IGNORED
         )
     # The two operations of `Dense.call`.
-    logits = tensors[0] if len(tensors) == 1 else ops.add(ops.matmul(*tensors[:2]), tensors[2])
+    logits = tensors[0] if len(tensors) == 1 else ops.matmul(*tensors[:2])
+    if len(tensors) == 3:
+        logits = ops.add(logits, tensors[2])
     if BACKEND == "jax":
         import optax
 
@@ -87,6 +93,13 @@ def peer(labels: Any, *tensors: Any) -> Any:
 
 def keras_peer() -> Any:
     return keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=IGNORED)
+
+
+@functools.cache
+def jax_step(loss: Loss) -> Any:
+    import jax
+
+    return jax.jit(jax.value_and_grad(lambda tensors, targets: loss(targets, *tensors)))
 
 
 def forward_and_backward(
@@ -110,9 +123,7 @@ def forward_and_backward(
     if BACKEND == "jax":
         import jax
 
-        jax_step = jax.value_and_grad(lambda tensors, targets: loss(targets, *tensors))
-        jax_step = jax.jit(jax_step) if mode == "jit" else jax_step
-        return lambda: jax.block_until_ready(jax_step(tensors, targets))
+        return lambda: jax.block_until_ready(jax_step(loss)(tensors, targets))
 
     import tensorflow as tf
 
@@ -128,7 +139,8 @@ def forward_and_backward(
 
 def check_agreement(found: Any, expected: Any, case: Case) -> None:
     """A timing means nothing unless both sides give the same loss and gradients."""
-    tolerance = 1e-3 if case.dtype == "float32" else 5e-2
+    # On a GPU, JAX and TensorFlow multiply float32 with a 10-bit mantissa.
+    tolerance = 3e-3 if case.dtype == "float32" else 5e-2
     for mine, theirs in zip(*map(keras.tree.flatten, (found, expected)), strict=True):
         mine, theirs = ops.cast(mine, "float32"), ops.cast(theirs, "float32")
         if not float(ops.max(abs(mine - theirs))) <= tolerance * float(ops.max(abs(theirs))):

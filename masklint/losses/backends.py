@@ -20,7 +20,9 @@ if BACKEND == "tensorflow":
     import tensorflow as tf
 elif BACKEND == "torch":
     import torch
-elif BACKEND != "jax":
+elif BACKEND == "jax":
+    import jax
+else:
     raise ImportError(f"masklint.losses runs on TensorFlow, JAX or torch, not on {BACKEND}.")
 
 
@@ -31,11 +33,23 @@ def under_xla() -> bool:
     return BACKEND == "jax"
 
 
+def on_gpu(tensor: Tensor) -> bool:
+    """Whether work on `tensor` is likely to run on an accelerator. Plans differ only in speed."""
+    if BACKEND == "tensorflow":
+        return bool(tf.config.get_visible_devices("GPU"))
+    return not tensor.is_cpu if BACKEND == "torch" else jax.default_backend() != "cpu"
+
+
 def serial_loop(more: Kernel, body: Kernel, state: tuple[Tensor, ...]) -> Any:
     """`ops.while_loop`, holding no more than one turn's tensors at a time."""
     if BACKEND == "tensorflow":
         # Its default overlaps ten turns, and a persistent tape would keep them all.
         return map(tf.stop_gradient, tf.while_loop(more, body, state, parallel_iterations=1))
+    if BACKEND == "torch":
+        # Keras' would move the counter to the GPU, and wait for it on every turn.
+        while more(*state):
+            state = body(*state)
+        return state
     return ops.while_loop(more, body, state)
 
 
@@ -56,7 +70,7 @@ def pick(matrix: Tensor, columns: Tensor) -> Tensor:
     if BACKEND == "tensorflow":
         return tf.gather_nd(matrix, _cells(columns))
     if BACKEND == "torch":
-        return matrix.gather(1, columns[:, None].long())[:, 0]
+        return matrix.gather(1, columns.unsqueeze(1)).squeeze(1)
     return ops.take_along_axis(matrix, columns[:, None], axis=1)[:, 0]
 
 
@@ -69,13 +83,20 @@ def take_rows(matrix: Tensor, rows: Tensor) -> Tensor:
     return matrix.at[rows].get(mode="clip")
 
 
-def blank_like(matrix: Tensor) -> Tensor:
+def true_rows(mask: Tensor) -> Tensor:
+    """Where a flat mask is true. Not under XLA."""
+    return mask.nonzero().squeeze(1) if BACKEND == "torch" else ops.nonzero(mask)[0]
+
+
+def blank_like(matrix: Tensor, dtype: str) -> Tensor:
     """Zeros for `put_rows` to fill."""
     if BACKEND == "tensorflow" and not under_xla():
         # A fresh buffer on every run. Plain zeros may become a constant that all runs share.
-        zeros = tf.raw_ops.Empty(shape=tf.shape(matrix), dtype=matrix.dtype, init=True)
+        zeros = tf.raw_ops.Empty(shape=tf.shape(matrix), dtype=dtype, init=True)
         return tf.ensure_shape(zeros, matrix.shape)
-    return ops.zeros_like(matrix)
+    if BACKEND == "torch":
+        return matrix.new_zeros(matrix.shape, dtype=getattr(torch, dtype))
+    return ops.zeros_like(matrix, dtype)
 
 
 def put_rows(matrix: Tensor, rows: Tensor, values: Tensor) -> Tensor:
@@ -83,39 +104,41 @@ def put_rows(matrix: Tensor, rows: Tensor, values: Tensor) -> Tensor:
     if BACKEND == "tensorflow" and not under_xla():
         return tf.raw_ops.InplaceUpdate(x=matrix, i=rows, v=values)
     if BACKEND == "torch":
-        return matrix.index_copy_(0, rows.long(), values)
+        return matrix.index_copy_(0, rows, values)
     return ops.scatter_update(matrix, rows[:, None], values)
 
 
 def put_cells(matrix: Tensor, columns: Tensor, values: Tensor) -> Tensor:
     """Consumes `matrix` and sets `matrix[i, columns[i]] = values[i]`."""
     if BACKEND == "torch":
-        return matrix.scatter_(1, columns[:, None].long(), values[:, None])
+        return matrix.scatter_(1, columns.unsqueeze(1), values.unsqueeze(1))
     return ops.scatter_update(matrix, _cells(columns), values)
 
 
-def scale_rows(matrix: Tensor, scales: Tensor) -> Tensor:
+def scale_rows(matrix: Tensor, scales: Tensor, dtype: str) -> Tensor:
     """Consumes `matrix` and scales its rows. A scale of 0 clears the row, even of NaN.
 
     Not for JAX, which always runs under XLA and selects at no cost.
     """
     if BACKEND == "tensorflow":
-        return tf.math.multiply_no_nan(matrix, scales[:, None])
-    return matrix.mul_(scales[:, None]).index_fill_(0, (scales == 0).nonzero()[:, 0], 0)
+        return tf.cast(tf.math.multiply_no_nan(matrix, scales[:, None]), dtype)
+    cleared = true_rows(scales == 0)
+    scaled = torch.mul(matrix, scales.unsqueeze(1), out=room_for(matrix, dtype))
+    return scaled.index_fill_(0, cleared, 0)
 
 
-def add_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """Consumes `total` and adds `left @ right` to it."""
+def scaled(tensor: Tensor, factor: Tensor, dtype: str) -> Tensor:
+    """`tensor * factor`, rounded to `dtype` in the same pass."""
     if BACKEND == "torch":
-        return total.addmm_(left, right)
-    return total + ops.matmul(left, right)
+        result = tensor.new_empty(tensor.shape, dtype=getattr(torch, dtype))
+        return torch.mul(tensor, factor, out=result)
+    return ops.cast(tensor * factor, dtype)
 
 
-def affine(inputs: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    """`inputs @ kernel + bias` in one pass over the result."""
-    if BACKEND == "torch":
-        return torch.addmm(bias, inputs, kernel)
-    return ops.add(ops.matmul(inputs, kernel), bias)
+def room_for(matrix: Tensor, dtype: str) -> Tensor:
+    """Where torch can write a result that replaces `matrix`: itself, if it is of `dtype`."""
+    wanted = getattr(torch, dtype)
+    return matrix if matrix.dtype == wanted else torch.empty_like(matrix, dtype=wanted)
 
 
 def _cells(columns: Tensor) -> Tensor:

@@ -4,24 +4,27 @@ Logits exist for one chunk of real rows at a time. The gradients are formed in t
 while that chunk is at hand, so the whole costs three matrix products over the real rows.
 """
 
+import math
 from functools import partial
 
 from keras import ops
 
-from masklint.losses import autodiff, backends
+from masklint.losses import autodiff, backends, lean, products, softmax
 from masklint.losses.backends import Kernel, Tensor
 from masklint.losses.chunks import State, fold_real_rows, is_at_most
-from masklint.losses.cross_entropy import minus_one_hot, softmax_and_costs, weighted_cross_entropy
-from masklint.losses.masks import wide_dtype
+from masklint.losses.cross_entropy import weighted_cross_entropy
+from masklint.losses.masks import divide_by_count, dtype_of, wide_dtype
 from masklint.losses.targets import Targets, as_rows, flat_targets, scores
 
 # Every chunk reads the kernel and adds to its gradient, so it needs enough rows to be worth
-# that, and few enough logits to stay near the cache.
-_CHUNK_LOGITS = 2**22
-_CHUNK_ROWS = (256, 2048)
+# that. On a CPU it needs few enough logits to stay near the cache; on a GPU, enough to outlast
+# the launching of its operations.
+_CPU_CHUNK_LOGITS = 2**22
+_CPU_CHUNK_ROWS = (256, 2048)
+_GPU_CHUNK_LOGITS = 2**25
 # Up to these sizes the loop costs more than it saves.
 _FEW_CLASSES = 128
-_FEW_ROWS = 64
+_FEW_ROWS = 1 if backends.BACKEND == "torch" else 64
 _FEW_LOGITS = 2**16
 
 
@@ -52,7 +55,7 @@ def masked_linear_cross_entropy(
 
 
 def checked_projection(hidden: Tensor, kernel: Tensor, bias: Tensor | None) -> State:
-    """The three as tensors whose shapes fit, in the type to accumulate in."""
+    """The three as tensors whose shapes fit, in the types that `products.product` takes."""
     hidden, kernel = scores("hidden", hidden), scores("kernel", kernel)
     shape = tuple(kernel.shape)
     if len(shape) != 2 or None in shape or hidden.shape[-1] not in (None, shape[0]):
@@ -60,82 +63,106 @@ def checked_projection(hidden: Tensor, kernel: Tensor, bias: Tensor | None) -> S
             f"`kernel` has shape {shape}, which does not fit `hidden` of shape "
             f"{tuple(hidden.shape)}. Expected a fixed shape ({hidden.shape[-1]}, vocabulary)."
         )
-    dtype = wide_dtype(hidden)
-    bias = ops.zeros(shape[1], dtype) if bias is None else scores("bias", bias)
-    if tuple(bias.shape) != shape[1:]:
-        raise ValueError(
-            f"`bias` has shape {tuple(bias.shape)}, which does not fit `kernel` of shape {shape}. "
-            f"Expected shape {shape[1:]}."
-        )
-    return tuple(ops.cast(tensor, dtype) for tensor in (hidden, kernel, bias))
+    if bias is not None:
+        bias = lean.cast(scores("bias", bias), wide_dtype(hidden))
+        if tuple(bias.shape) != shape[1:]:
+            raise ValueError(
+                f"`bias` has shape {tuple(bias.shape)}, which does not fit `kernel` of shape "
+                f"{shape}. Expected shape {shape[1:]}."
+            )
+    dtype = products.operand_dtype(hidden, kernel)
+    return lean.cast(hidden, dtype), lean.cast(kernel, dtype), bias
 
 
-def chunk_rows(vocabulary: int) -> int:
-    fewest, most = _CHUNK_ROWS
-    return min(max(_CHUNK_LOGITS // vocabulary, fewest), most)
+def chunk_rows(kernel: Tensor) -> int:
+    width: int = kernel.shape[0]
+    vocabulary: int = kernel.shape[1]
+    if backends.on_gpu(kernel):
+        return max(_GPU_CHUNK_LOGITS // vocabulary, width)
+    fewest, most = _CPU_CHUNK_ROWS
+    return min(max(_CPU_CHUNK_LOGITS // vocabulary, fewest), most)
 
 
 @autodiff.staged
-def _weighted_loss(hidden: Tensor, kernel: Tensor, bias: Tensor, targets: Targets) -> Tensor:
+def _weighted_loss(hidden: Tensor, kernel: Tensor, bias: Tensor | None, targets: Targets) -> Tensor:
     vocabulary = kernel.shape[1]
     few_rows = max(_FEW_ROWS, _FEW_LOGITS // vocabulary)
     if vocabulary <= _FEW_CLASSES or is_at_most(hidden.shape[0], few_rows):
-        real = autodiff.with_gradient(_cleared, hidden, targets.mask)
-        return weighted_cross_entropy(backends.affine(real, kernel, bias), targets)
-    training = autodiff.wants_gradient(hidden, kernel, bias, targets.weights)
-    return autodiff.with_gradient(partial(_chunked, training), hidden, kernel, bias, *targets)
+        hidden, kernel = (lean.cast(each, wide_dtype(hidden)) for each in (hidden, kernel))
+        logits = products.affine(_without_junk(hidden, targets.mask), kernel, bias)
+        return weighted_cross_entropy(logits, targets)
+    projection = (hidden, kernel) if bias is None else (hidden, kernel, bias)
+    training = autodiff.wants_gradient(targets.weights, *projection)
+    return autodiff.with_gradient(partial(_chunked, training), *targets, *projection)
 
 
-def _cleared(hidden: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
+def _without_junk(hidden: Tensor, mask: Tensor) -> Tensor:
     """`hidden` with nothing in its padded rows that could spoil the kernel's gradient."""
 
-    def select() -> Tensor:
-        return ops.where(mask[:, None], hidden, 0.0)
+    def select(hidden: Tensor, mask: Tensor) -> Tensor:
+        return lean.where(mask[:, None], hidden, 0.0)
 
-    if backends.under_xla():
-        cleared = select()
-    else:
-        # Finite padding meets only zeros, and reading is much cheaper than copying.
-        cleared = ops.cond(ops.isfinite(ops.sum(hidden)), lambda: hidden, select)
-    # The gradient that comes back is zero in padded rows already, so it needs no second pass.
-    return cleared, lambda upstream: (upstream, None)
+    # Finite padding meets only zeros, and on a CPU reading is much cheaper than copying.
+    if backends.BACKEND == "torch":
+        harmless = hidden.is_cpu and math.isfinite(hidden.detach().sum())
+        return hidden if harmless else select(hidden, mask)
+
+    def forward(hidden: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
+        if backends.under_xla():
+            cleared = select(hidden, mask)
+        else:
+            finite = ops.isfinite(ops.sum(hidden))
+            cleared = ops.cond(finite, lambda: hidden, lambda: select(hidden, mask))
+        # The gradient that comes back is zero in padded rows already, so it needs no second pass.
+        return cleared, lambda upstream: (upstream, None)
+
+    return autodiff.with_gradient(forward, hidden, mask)
 
 
 def _chunked(
     training: bool,
-    hidden: Tensor,
-    kernel: Tensor,
-    bias: Tensor,
     labels: Tensor,
     mask: Tensor,
     weights: Tensor,
+    hidden: Tensor,
+    kernel: Tensor,
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, Kernel]:
-    def step(rows: Tensor, fresh: Tensor, state: State) -> State:
+    narrow, wide = dtype_of(hidden), dtype_of(weights)
+    # One over the count would round, or vanish, in half precision. It is put back at the end.
+    unit = ops.max(abs(weights), initial=0) if narrow != wide else 1.0
+    shares = divide_by_count(weights, unit) if narrow != wide else weights
+
+    def step(rows: Tensor, fresh: Tensor | None, state: State) -> State:
         inputs, classes = backends.take_rows(hidden, rows), backends.take_rows(labels, rows)
-        probabilities, row_costs = softmax_and_costs(backends.affine(inputs, kernel, bias), classes)
+        make_logits = partial(products.product, inputs, kernel, bias)
+        row_costs, d_logits = softmax.costs_and_gradient(make_logits, classes, narrow)
         costs = backends.put_rows(state[0], rows, row_costs)
         if not training:
             return (costs,)
-        d_hidden, d_kernel, d_bias = state[1:]
-        d_logits = minus_one_hot(probabilities, classes)
         # The weights go on the narrow side of each product, which saves a pass over the logits.
-        scales = backends.take_rows(weights, rows)[:, None]
-        d_inputs = ops.matmul(d_logits, ops.transpose(kernel)) * scales
-        scales = ops.where(fresh[:, None], scales, 0.0)
-        return (
-            costs,
-            backends.put_rows(d_hidden, rows, d_inputs),
-            backends.add_product(d_kernel, ops.transpose(inputs * scales), d_logits),
-            backends.add_product(d_bias, ops.transpose(scales), d_logits),
-        )
+        scales = backends.take_rows(shares, rows)[:, None]
+        d_inputs = products.product(d_logits, lean.transpose(kernel)) * scales
+        if fresh is not None:
+            scales = ops.where(fresh[:, None], scales, 0.0)
+        factors = (inputs * scales,) if bias is None else (inputs * scales, scales)
+        sums = [
+            products.add_product(total, lean.transpose(lean.cast(factor, narrow)), d_logits)
+            for total, factor in zip(state[2:], factors, strict=True)
+        ]
+        return costs, backends.put_rows(state[1], rows, d_inputs), *sums
 
-    state: State = (backends.blank_like(weights),)
+    state: State = (backends.blank_like(weights, wide),)
     if training:
-        state += backends.blank_like(hidden), ops.zeros_like(kernel), ops.zeros_like(bias[None])
-    costs, *gradients = fold_real_rows(mask, chunk_rows(kernel.shape[1]), step, state)
+        shapes = [tuple(kernel.shape)] + ([] if bias is None else [(1, *bias.shape)])
+        state += (backends.blank_like(hidden, wide),)
+        state += tuple(products.empty_sum(weights, shape) for shape in shapes)
+    costs, *gradients = fold_real_rows(mask, chunk_rows(kernel), step, state)
 
     def backward(upstream: Tensor) -> State:
-        d_hidden, d_kernel, d_bias = (gradient * upstream for gradient in gradients)
-        return d_hidden, d_kernel, d_bias[0], None, None, costs * upstream
+        factor = upstream * unit
+        d_hidden, d_kernel = (backends.scaled(each, factor, narrow) for each in gradients[:2])
+        d_bias = [each[0] * factor for each in gradients[2:]]
+        return None, None, costs * upstream, d_hidden, d_kernel, *d_bias
 
-    return ops.sum(costs * weights), backward
+    return lean.total(costs * weights), backward

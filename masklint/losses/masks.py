@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import ops
 
+from masklint.losses import lean
 from masklint.losses.backends import Tensor, sum_over_replicas
 
 
@@ -38,7 +39,7 @@ def masked_mean(
             is this replica's share of the mean over all replicas.
         count: The number of true mask entries to divide by instead, for gradient accumulation.
     """
-    values, mask = as_tensor(values), ops.cast(mask, "bool")
+    values, mask = as_tensor(values), ops.cast(as_tensor(mask), "bool")
     # `(batch, time, 1)` may stand for features, but `(batch, 1)` never stands for time.
     while len(values.shape) >= len(mask.shape) > 2 and mask.shape[-1] == 1:
         mask = ops.squeeze(mask, -1)
@@ -60,15 +61,15 @@ def masked_mean(
 
 def real_count(mask: Tensor) -> Tensor:
     """The number of true entries, over all replicas."""
-    return sum_over_replicas(ops.cast(ops.sum(ops.cast(mask, "int32")), "float32"))
+    return sum_over_replicas(lean.cast(lean.count_true(mask), "float32"))
 
 
 def divide_by_count(total: Tensor, count: float | Tensor) -> Tensor:
     if isinstance(count, int | float) and count < 0:
         raise ValueError(f"`count` must not be negative, but it is {count}.")
-    count = ops.cast(count, total.dtype)
+    count = lean.cast(count, dtype_of(total))
     # With nothing real the total is 0 already, and so is the result.
-    return total / (count + ops.cast(count == 0, total.dtype))
+    return total / (count + lean.cast(count == 0, dtype_of(total)))
 
 
 def as_tensor(value: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from masklint.losses import backends
+from masklint.losses import backends, products
 from masklint.losses.backends import Tensor
 from masklint.losses.chunks import State, fold_real_rows
 from masklint.losses.keras_internals import in_symbolic_scope
@@ -52,22 +52,25 @@ class RealStepMean(keras.metrics.Mean):  # type: ignore[misc]
     def _sums_by_chunk(
         self, y_true: Tensor, y_pred: Projection, mask: Tensor, weights: Tensor
     ) -> State:
-        hidden, kernel, bias = map(
-            ops.stop_gradient, checked_projection(y_pred.hidden, y_pred.kernel, y_pred.bias)
+        hidden, kernel, bias = (
+            None if each is None else ops.stop_gradient(each)
+            for each in checked_projection(y_pred.hidden, y_pred.kernel, y_pred.bias)
         )
         mask = matching("mask", mask, "y_true", y_true, len(mask.shape))
         labels, mask, weights = (ops.reshape(each, (-1,)) for each in (y_true, mask, weights))
         hidden = as_rows(hidden)
 
-        def step(rows: Tensor, fresh: Tensor, sums: State) -> State:
-            logits = backends.affine(backends.take_rows(hidden, rows), kernel, bias)
+        def step(rows: Tensor, fresh: Tensor | None, sums: State) -> State:
+            logits = products.product(backends.take_rows(hidden, rows), kernel, bias)
+            if fresh is None:
+                fresh = backends.take_rows(mask, rows)
             total, weight = self._sums(
                 backends.take_rows(labels, rows), logits, fresh, backends.take_rows(weights, rows)
             )
             return sums[0] + total, sums[1] + weight
 
         zero = ops.zeros((), "float32")
-        return fold_real_rows(mask, chunk_rows(kernel.shape[1]), step, (zero, zero))
+        return fold_real_rows(mask, chunk_rows(kernel), step, (zero, zero))
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "pad_value": pad_value_config(self.pad_value)}

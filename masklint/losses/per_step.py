@@ -69,12 +69,12 @@ class PerStep:
         if len(y_true.shape) == rank and y_pred.shape[-1] == 1:
             y_true = ops.expand_dims(y_true, -1)
         mask = matching("mask", mask, "y_true", y_true, rank)
-        known = None
+        unknown = None
         if self.takes_indices:
             y_true = ops.reshape(y_true, ops.shape(mask))
             if self.ignored_class is not None:
                 mask = mask & (ops.cast(y_true, "int32") != self.ignored_class)
-            y_true, known = class_indices(y_true, ops.shape(y_pred)[-1])
+            y_true, unknown = class_indices(y_true, ops.shape(y_pred)[-1])
 
         real = _select(mask, y_pred, dtype)
         # Keras' cross-entropies go back to the logits behind a softmax or sigmoid, for precision.
@@ -94,8 +94,8 @@ class PerStep:
         mask = matching("mask", mask, self.name, values, rank)
         if own_mask is not None:
             mask = mask & own_mask
-        if known is not None:
-            values = values * ops.where(mask & ~known, float("nan"), 1.0)
+        if unknown is not None:
+            values = values * ops.where(mask & unknown, float("nan"), 1.0)
         return values, mask
 
 

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
+from masklint.losses import lean
 from masklint.losses.backends import Tensor
 from masklint.losses.masks import (
     as_tensor,
@@ -35,33 +37,34 @@ def flat_targets(
 ) -> Targets:
     rank = len(predictions.shape) - 1
 
-    def flat(tensor_name: str, tensor: Tensor) -> Tensor:
+    def flat(tensor_name: str, given: Tensor) -> Tensor:
+        tensor = lean.beside(predictions, given)
         if len(tensor.shape) == rank + 1 and tensor.shape[-1] == 1:
             tensor = ops.squeeze(tensor, -1)
-        return ops.reshape(matching(tensor_name, tensor, name, predictions, rank), (-1,))
+        return lean.reshape(matching(tensor_name, tensor, name, predictions, rank), (-1,))
 
-    if hasattr(labels, "clip") and dtype_of(labels) == "int64":
+    if isinstance(labels, np.ndarray) and labels.dtype == "int64":
         # On JAX and torch, conversion narrows to 32 bits, which could wrap a bad label into range.
         labels = labels.clip(-1, 2**31 - 1)
-    labels, mask = flat("labels", as_tensor(labels)), flat("mask", ops.cast(mask, "bool"))
+    labels, mask = flat("labels", labels), lean.cast(flat("mask", mask), "bool")
     dtype = wide_dtype(predictions)
-    weights = ops.cast(mask, dtype)
+    weights = lean.cast(mask, dtype)
     if sample_weight is not None:
-        given = flat("sample_weight", ops.cast(sample_weight, dtype))
-        weights = ops.where(mask, given, weights)
+        weights = lean.where(mask, lean.cast(flat("sample_weight", sample_weight), dtype), weights)
     weights = divide_by_count(weights, real_count(mask) if count is None else count)
-    classes, known = class_indices(labels, vocabulary)
-    return Targets(classes, mask, ops.where(mask & ~known, float("nan"), weights))
+    classes, unknown = class_indices(labels, vocabulary)
+    return Targets(classes, mask, lean.where(mask & unknown, float("nan"), weights))
 
 
 def class_indices(labels: Tensor, vocabulary: int | Tensor) -> tuple[Tensor, Tensor]:
-    """The labels as indices that are in range, and whether each was a valid class to begin with."""
-    indices = ops.cast(labels, "int32")
-    known = (indices >= 0) & (indices < vocabulary)
-    if dtype_of(labels) != "int32":
-        # Fractions, NaN and integers too large for 32 bits do not survive the cast.
-        known = known & (ops.cast(indices, labels.dtype) == labels)
-    return indices * ops.cast(known, "int32"), known
+    """The labels as indices that are in range, and which of them were no valid class."""
+    indices = lean.cast(labels, lean.INDEX)
+    classes = lean.clip(indices, 0, vocabulary - 1)
+    unknown = classes != indices
+    if dtype_of(labels) != lean.INDEX:
+        # Fractions, NaN and integers too large for an index do not survive the cast.
+        unknown = unknown | (lean.cast(indices, dtype_of(labels)) != labels)
+    return classes, unknown
 
 
 def scores(name: str, tensor: Tensor) -> Tensor:
@@ -78,4 +81,9 @@ def scores(name: str, tensor: Tensor) -> Tensor:
 
 
 def as_rows(tensor: Tensor) -> Tensor:
-    return ops.reshape(tensor, (-1, ops.shape(tensor)[-1]))
+    return lean.reshape(tensor, (-1, last_size(tensor)))
+
+
+def last_size(tensor: Tensor) -> int | Tensor:
+    size = tensor.shape[-1]
+    return ops.shape(tensor)[-1] if size is None else size

@@ -1,0 +1,53 @@
+"""The `keras.ops` functions that every call of a kernel needs, without their cost on torch.
+
+The other backends trace them once. On torch each call looks for symbolic tensors and standardises
+types, which takes several times as long as the operation does on a batch's labels or mask.
+"""
+
+from keras import ops
+
+from masklint.losses.backends import BACKEND, Kernel, Tensor
+
+if BACKEND == "torch":
+    import torch
+
+    INDEX = "int64"
+    argmin, clip, concatenate, cumsum = torch.argmin, torch.clamp, torch.cat, torch.cumsum
+    log, reshape, softmax, some = torch.log, torch.reshape, torch.softmax, torch.any
+    total, transpose, where = torch.sum, torch.t, torch.where
+else:
+    INDEX = "int32"
+    argmin, clip, concatenate, cumsum = ops.argmin, ops.clip, ops.concatenate, ops.cumsum
+    log, reshape, softmax, some = ops.log, ops.reshape, ops.softmax, ops.any
+    total, transpose, where = ops.sum, ops.transpose, ops.where
+
+
+def beside(other: Tensor, value: Tensor) -> Tensor:
+    """`value` as a tensor on the device of `other`."""
+    if BACKEND == "torch" and isinstance(value, torch.Tensor):
+        return value.to(other.device)
+    return ops.convert_to_tensor(value)
+
+
+def cast(tensor: Tensor, dtype: str) -> Tensor:
+    if BACKEND == "torch" and isinstance(tensor, torch.Tensor):
+        return tensor.to(getattr(torch, dtype))
+    return ops.cast(tensor, dtype)
+
+
+def cond(condition: bool | Tensor, then: Kernel, otherwise: Kernel) -> Tensor:
+    if BACKEND == "torch" or isinstance(condition, bool):
+        return then() if condition else otherwise()
+    return ops.cond(condition, then, otherwise)
+
+
+def count_true(mask: Tensor) -> Tensor:
+    if BACKEND == "torch" and isinstance(mask, torch.Tensor):
+        return mask.count_nonzero()
+    return ops.sum(ops.cast(mask, "int32"))
+
+
+def sparse_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
+    if BACKEND == "torch":
+        return torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+    return ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)

@@ -1,0 +1,88 @@
+"""Matrix products that accumulate in float32 or wider, on each device's fastest kernel."""
+
+from keras import ops
+
+from masklint.losses import backends
+from masklint.losses.backends import BACKEND, Tensor
+from masklint.losses.masks import dtype_of, wide_dtype
+
+if BACKEND == "jax":
+    import jax
+elif BACKEND == "torch":
+    import torch
+
+_HALVES = ("float16", "bfloat16")
+
+
+def operand_dtype(left: Tensor, right: Tensor) -> str:
+    """The type to multiply in: half precision where a GPU can sum such products in float32."""
+    dtype = dtype_of(left)
+    if dtype in _HALVES and dtype == dtype_of(right) and _multiplies_halves(left):
+        return dtype
+    return wide_dtype(left)
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right + bias`, for operands of `operand_dtype`. Not differentiable."""
+    if BACKEND == "torch":
+        if _suits_onednn(left):
+            return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+        if bias is None:
+            return torch.mm(left, right, **_widening(left))
+        return torch.addmm(bias, left, right, **_widening(left))
+    if BACKEND == "jax":
+        result = jax.numpy.matmul(left, right, preferred_element_type=wide_dtype(left))
+    else:
+        result = ops.matmul(left, right)
+    return result if bias is None else ops.add(result, bias)
+
+
+def affine(inputs: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    """`inputs @ kernel + bias`, which the backend can differentiate."""
+    if BACKEND == "torch":
+        return inputs @ kernel if bias is None else torch.addmm(bias, inputs, kernel)
+    return product(inputs, kernel, bias)
+
+
+def empty_sum(like: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Zeros for `add_product` to start from. On torch they take no memory."""
+    if BACKEND == "torch":
+        return like.new_zeros(()).expand(shape)
+    return ops.zeros(shape, like.dtype)
+
+
+def add_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Consumes `total` and adds `left @ right` to it."""
+    if BACKEND != "torch":
+        return total + product(left, right)
+    if not any(total.stride()):
+        return product(left, right)
+    if _suits_onednn(left):
+        return total.add_(product(left, right))
+    return torch.addmm(total, left, right, out=total, **_widening(left))
+
+
+def _multiplies_halves(tensor: Tensor) -> bool:
+    if BACKEND == "torch":
+        return bool(
+            tensor.is_cuda
+            and torch.version.cuda
+            and torch.__version__ >= "2.11"
+            and torch.cuda.get_device_capability(tensor.device) >= (8, 0)
+        )
+    return BACKEND == "jax" and backends.on_gpu(tensor)
+
+
+def _widening(operand: Tensor) -> dict[str, object]:
+    return {"out_dtype": torch.float32} if operand.element_size() == 2 else {}
+
+
+def _suits_onednn(operand: Tensor) -> bool:
+    """Whether to go round MKL, torch's default on x86, which runs at half speed on AMD."""
+    return bool(
+        operand.is_cpu
+        and operand.dtype == torch.float32
+        and torch.backends.mkl.is_available()
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.mkldnn.enabled
+    )
