@@ -67,7 +67,7 @@ def _xla_loss(
 ) -> tuple[Tensor, Kernel]:
     def costs_and_gradient(peaks: Tensor, sums: Tensor) -> State:
         # Formed right beside the sums, the gradient shares their exponentials.
-        gradient = softmax.minus_one_hot(softmax.softmax(logits, peaks, sums), labels)
+        gradient = softmax.gradient_from(logits, labels, peaks, sums)
         costs = ops.where(mask, softmax.costs_from(logits, labels, peaks, sums), 0.0)
         return costs, ops.where(mask[:, None], gradient * weights[:, None], 0.0)
 
@@ -101,7 +101,7 @@ def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor
     whole = _is_small(logits) or _is_mostly_real(mask)
     if whole is not True:
         # One padded row comes along. It ends up as zeros, which every padded row then copies.
-        first_padded = lean.argmin(lean.cast(mask, "int32"))
+        first_padded = lean.count_true(real_ranks(~mask) < 0)
         rows = lean.concatenate([backends.true_rows(mask), lean.reshape(first_padded, (1,))])
         origins = lean.where(mask, real_ranks(mask), lean.count_true(mask))
 
@@ -111,16 +111,14 @@ def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor
     labels = regroup(labels, rows)
 
     def forward() -> State:
-        return softmax.softmax_and_costs(lambda: lean.cast(regroup(logits, rows), dtype), labels)
+        return softmax.costs_and_gradient(lambda: lean.cast(regroup(logits, rows), dtype), labels)
 
-    *unspent, costs = forward()
+    costs, *unspent = forward()
 
     def backward(upstream: Tensor) -> State:
-        # The first backward pass overwrites the probabilities, so a second one starts afresh.
-        probabilities = unspent.pop() if unspent else forward()[0]
-        gradient = backends.scale_rows(
-            softmax.minus_one_hot(probabilities, labels), regroup(upstream, rows), dtype_of(logits)
-        )
+        # The first backward pass scales the gradient in place, so a second one starts afresh.
+        gradient = unspent.pop() if unspent else forward()[1]
+        gradient = backends.scale_rows(gradient, regroup(upstream, rows), dtype_of(logits))
         return regroup(gradient, origins), None, None
 
     return lean.where(mask, regroup(costs, origins), 0.0), backward

@@ -12,12 +12,12 @@ if BACKEND == "torch":
     import torch
 
     INDEX = "int64"
-    argmin, clip, concatenate, cumsum = torch.argmin, torch.clamp, torch.cat, torch.cumsum
+    clip, concatenate, cumsum = torch.clamp, torch.cat, torch.cumsum
     log, reshape, softmax, some = torch.log, torch.reshape, torch.softmax, torch.any
     total, transpose, where = torch.sum, torch.t, torch.where
 else:
     INDEX = "int32"
-    argmin, clip, concatenate, cumsum = ops.argmin, ops.clip, ops.concatenate, ops.cumsum
+    clip, concatenate, cumsum = ops.clip, ops.concatenate, ops.cumsum
     log, reshape, softmax, some = ops.log, ops.reshape, ops.softmax, ops.any
     total, transpose, where = ops.sum, ops.transpose, ops.where
 

@@ -80,7 +80,9 @@ def chunk_rows(kernel: Tensor) -> int:
     if backends.on_gpu(kernel):
         return max(_GPU_CHUNK_LOGITS // vocabulary, width)
     fewest, most = _CPU_CHUNK_ROWS
-    return min(max(_CPU_CHUNK_LOGITS // vocabulary, fewest), most)
+    rows = min(max(_CPU_CHUNK_LOGITS // vocabulary, fewest), most)
+    # JAX and torch map large buffers anew on every call. TensorFlow keeps its own.
+    return 2 * rows if backends.BACKEND == "tensorflow" else rows
 
 
 @autodiff.staged
@@ -136,7 +138,7 @@ def _chunked(
     def step(rows: Tensor, fresh: Tensor | None, state: State) -> State:
         inputs, classes = backends.take_rows(hidden, rows), backends.take_rows(labels, rows)
         make_logits = partial(products.product, inputs, kernel, bias)
-        row_costs, d_logits = softmax.costs_and_gradient(make_logits, classes, narrow)
+        row_costs, d_logits = softmax.costs_and_gradient_in_place(make_logits, classes, narrow)
         costs = backends.put_rows(state[0], rows, row_costs)
         if not training:
             return (costs,)
@@ -154,9 +156,8 @@ def _chunked(
 
     state: State = (backends.blank_like(weights, wide),)
     if training:
-        shapes = [tuple(kernel.shape)] + ([] if bias is None else [(1, *bias.shape)])
-        state += (backends.blank_like(hidden, wide),)
-        state += tuple(products.empty_sum(weights, shape) for shape in shapes)
+        summed = (kernel,) if bias is None else (kernel, bias[None])
+        state += backends.blank_like(hidden, wide), *(products.empty_sum(x, wide) for x in summed)
     costs, *gradients = fold_real_rows(mask, chunk_rows(kernel), step, state)
 
     def backward(upstream: Tensor) -> State:

@@ -44,11 +44,11 @@ def affine(inputs: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
     return product(inputs, kernel, bias)
 
 
-def empty_sum(like: Tensor, shape: tuple[int, ...]) -> Tensor:
+def empty_sum(like: Tensor, dtype: str) -> Tensor:
     """Zeros for `add_product` to start from. On torch they take no memory."""
     if BACKEND == "torch":
-        return like.new_zeros(()).expand(shape)
-    return ops.zeros(shape, like.dtype)
+        return like.new_zeros((), dtype=getattr(torch, dtype)).expand(like.shape)
+    return backends.blank_like(like, dtype)
 
 
 def add_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:

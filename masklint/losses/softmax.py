@@ -20,8 +20,10 @@ if BACKEND == "torch":
 _TINY = 1e-30
 
 
-def costs_and_gradient(make_logits: Callable[[], Tensor], labels: Tensor, dtype: str) -> State:
-    """The costs, and their gradient in `dtype`. The logits may be overwritten."""
+def costs_and_gradient_in_place(
+    make_logits: Callable[[], Tensor], labels: Tensor, dtype: str
+) -> State:
+    """`costs_and_gradient` for logits that may be overwritten, with the gradient in `dtype`."""
     if BACKEND == "torch":
         # From logarithms no cost underflows, so a GPU need not wait for a check.
         logs = make_logits()
@@ -29,19 +31,19 @@ def costs_and_gradient(make_logits: Callable[[], Tensor], labels: Tensor, dtype:
         chosen = backends.pick(logs, labels)
         gradient = torch.exp(logs, out=backends.room_for(logs, dtype))
         return -chosen, backends.put_cells(gradient, labels, lean.cast(chosen.expm1(), dtype))
-    probabilities, costs = softmax_and_costs(make_logits, labels)
-    return costs, ops.cast(minus_one_hot(probabilities, labels), dtype)
+    costs, gradient = costs_and_gradient(make_logits, labels)
+    return costs, ops.cast(gradient, dtype)
 
 
-def softmax_and_costs(make_logits: Callable[[], Tensor], labels: Tensor) -> State:
-    """The probabilities, and minus the logarithm of each label's.
+def costs_and_gradient(make_logits: Callable[[], Tensor], labels: Tensor) -> State:
+    """Each row's cost, and its gradient.
 
     The logits are made again if they are needed again, so that the softmax can take their memory.
     """
     logits = make_logits()
     if backends.under_xla():
         peaks, sums = peaks_and_sums(logits)
-        return softmax(logits, peaks, sums), costs_from(logits, labels, peaks, sums)
+        return costs_from(logits, labels, peaks, sums), gradient_from(logits, labels, peaks, sums)
 
     probabilities = lean.softmax(logits, -1)
     chosen = backends.pick(probabilities, labels)
@@ -52,15 +54,8 @@ def softmax_and_costs(make_logits: Callable[[], Tensor], labels: Tensor) -> Stat
         exact = costs_from(logits, labels, *peaks_and_sums(logits))
         return ops.where(underflowed, exact, costs)
 
-    return probabilities, lean.cond(lean.some(underflowed), from_the_logits, lambda: costs)
-
-
-def minus_one_hot(probabilities: Tensor, labels: Tensor) -> Tensor:
-    """Consumes the probabilities, and gives the gradient of each row's cost."""
-    if backends.under_xla():
-        classes = ops.arange(ops.shape(probabilities)[1], dtype="int32")
-        return ops.where(labels[:, None] == classes, probabilities - 1, probabilities)
-    return backends.put_cells(probabilities, labels, backends.pick(probabilities, labels) - 1)
+    gradient = backends.put_cells(probabilities, labels, chosen - 1)
+    return lean.cond(lean.some(underflowed), from_the_logits, lambda: costs), gradient
 
 
 def peaks_and_sums(logits: Tensor) -> State:
@@ -70,8 +65,11 @@ def peaks_and_sums(logits: Tensor) -> State:
     return peaks, ops.sum(ops.exp(logits - peaks[:, None]), axis=1)
 
 
-def softmax(logits: Tensor, peaks: Tensor, sums: Tensor) -> Tensor:
-    return ops.exp(ops.cast(logits, peaks.dtype) - peaks[:, None]) * (1 / sums)[:, None]
+def gradient_from(logits: Tensor, labels: Tensor, peaks: Tensor, sums: Tensor) -> Tensor:
+    """Only for XLA, which makes one pass of it."""
+    probabilities = ops.exp(ops.cast(logits, peaks.dtype) - peaks[:, None]) * (1 / sums)[:, None]
+    classes = ops.arange(ops.shape(logits)[1], dtype="int32")
+    return ops.where(labels[:, None] == classes, probabilities - 1, probabilities)
 
 
 def costs_from(logits: Tensor, labels: Tensor, peaks: Tensor, sums: Tensor) -> Tensor:
