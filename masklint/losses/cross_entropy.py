@@ -126,8 +126,8 @@ def _softmax_costs(logits: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor
 
 def _is_mostly_real(mask: Tensor) -> Tensor:
     if backends.BACKEND == "torch":
-        return int(mask.count_nonzero()) > _MOSTLY_REAL * len(mask)
-    return ops.mean(ops.cast(mask, "float32")) > _MOSTLY_REAL
+        return int(mask.count_nonzero()) >= _MOSTLY_REAL * len(mask)
+    return ops.sum(ops.cast(mask, "float32") - _MOSTLY_REAL) >= 0
 
 
 def _is_small(logits: Tensor) -> bool:
