@@ -219,15 +219,17 @@ class Module(Scope):
             for name in list(vars(scope)):  # `vars(scope).clear()` crashes Python 3.13.
                 delattr(scope, name)
 
-    def scopes(self) -> Iterator[Function | Class]:
+    @cached_property
+    def scopes(self) -> list[Function | Class]:
         """Every class, and every function that is not part of another function."""
-        pending = self.children[::-1]
+        found, pending = [], self.children[::-1]
         while pending:
             scope = pending.pop()
             if isinstance(scope, Class) or not isinstance(scope.parent, Function):
-                yield scope
-            if isinstance(scope, Class) or "class " in scope.text:
+                found.append(scope)
+            if isinstance(scope, Class) or "class " in scope.code:
                 pending += scope.children[::-1]
+        return found
 
     def scope_at(self, line: int) -> Scope:
         scope: Scope = self

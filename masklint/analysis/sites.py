@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from masklint.analysis.outline import Function, Module, Scope
@@ -15,11 +15,23 @@ from masklint.sources.syntax import MAX_DEPTH, check_limits
 
 if TYPE_CHECKING:
     import libcst as cst
-    from libcst.metadata import CodeRange
+    from libcst.metadata import CodeRange, MetadataWrapper
 
     from masklint.analysis.frame import Frame
 
 _FORM_FEED = re.compile(r"(?m)^[ \t]*\f+")
+
+
+@cache
+def _one_pass_wrapper() -> type[MetadataWrapper]:
+    from libcst.metadata import MetadataWrapper
+
+    class OnePassWrapper(MetadataWrapper):
+        def visit_batched(self, *_: object, **__: object) -> cst.CSTNode:
+            """Positions need no visitor, but LibCST would still walk and copy the whole tree."""
+            return self.module
+
+    return OnePassWrapper
 
 
 class Tree:
@@ -39,9 +51,9 @@ class Tree:
 
     @cached_property
     def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:
-        from libcst.metadata import MetadataWrapper, PositionProvider
+        from libcst.metadata import PositionProvider
 
-        return MetadataWrapper(self.root, unsafe_skip_copy=True).resolve(PositionProvider)
+        return _one_pass_wrapper()(self.root, unsafe_skip_copy=True).resolve(PositionProvider)
 
     @property
     def function(self) -> cst.FunctionDef:

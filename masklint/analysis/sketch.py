@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
+from typing import Any
 
 from masklint.analysis import names
 from masklint.analysis.classes import Classes
@@ -84,6 +86,12 @@ def _compared(sides: list[ast.expr], bits: int) -> int:
     return _NEW_MASK if has_literal else _MASK | _SURE | bits & _TOUCHED
 
 
+@cache
+def _fields_of(kind: type[ast.AST]) -> tuple[str, ...]:
+    """Those that can hold a value. What a condition tests goes nowhere."""
+    return tuple(field for field in kind._fields if field not in ("test", "ctx", "op", "ops"))
+
+
 class Sketch:
     def __init__(self) -> None:
         self.clues: set[Clue] = set()
@@ -130,50 +138,54 @@ class _Walker:
             self._clues.add(clue)
 
     def _visit(self, node: ast.AST) -> int:
-        if type(node) is ast.Name:
-            self._unread.discard(node.id)
-            return self._held.get(node.id, 0) | _by_name(node.id)
-        if type(node) is ast.Constant:
-            return _by_name(node.value) if type(node.value) is str and len(node.value) < 40 else 0
-        if type(node) is ast.Attribute:
-            bits = self._visit(node.value)
-            return _by_name(node.attr) or (bits if node.attr in ("T", "data", "values") else 0)
-        if type(node) is ast.Call:
-            return self._call(node)
-        if type(node) is ast.Assign:
-            return self._assign(node.targets, self._visit(node.value))
-        if type(node) is ast.BinOp:
-            return self._binary(node.op, node.left, node.right)
-        if type(node) is ast.AugAssign:
-            return self._assign([node.target], self._binary(node.op, node.target, node.value))
-        if type(node) is ast.FunctionDef:
-            self._unread.update(filter(_by_name, (one.arg for one in node.args.args)))
-        if type(node) is ast.Raise or type(node) is ast.Assert or type(node) is ast.arguments:
-            return 0
-        return self._other(node)
+        return _VISITS.get(type(node), _Walker._children)(self, node)
 
-    def _other(self, node: ast.AST) -> int:
-        if isinstance(node, ast.AnnAssign | ast.NamedExpr):
-            return self._assign([node.target], self._visit(node.value) if node.value else 0)
-        if isinstance(node, ast.For | ast.comprehension):
-            self._assign([node.target], self._visit(node.iter))
+    def _children(self, node: ast.AST) -> int:
         bits = 0
-        for field in node._fields:
+        for field in _fields_of(type(node)):
             child = getattr(node, field)
             for part in child if type(child) is list else (child,):
-                if isinstance(part, ast.AST) and part._fields and field != "test":
+                if isinstance(part, ast.AST):
                     bits |= self._visit(part)
-        if type(node) is ast.Compare:
-            operator = type(node.ops[0])
-            self._note(Clue.COMPARES_ZEROED, bits & _ZEROED and operator is ast.Eq)
-            is_about_none = operator in (ast.Is, ast.IsNot, ast.In, ast.NotIn)
-            return 0 if is_about_none else _compared([node.left, *node.comparators], bits)
-        if type(node) is ast.Subscript and bits & _SURE and type(node.slice) is ast.Tuple:
-            return bits | _EXPANDED
-        if type(node) is ast.Return:
-            self._sketch.returned |= bits
-            self._returns_unmasked |= not bits & _TOUCHED
         return bits
+
+    def _name(self, node: ast.Name) -> int:
+        self._unread.discard(node.id)
+        return self._held.get(node.id, 0) | _by_name(node.id)
+
+    def _constant(self, node: ast.Constant) -> int:
+        return _by_name(node.value) if type(node.value) is str and len(node.value) < 40 else 0
+
+    def _attribute(self, node: ast.Attribute) -> int:
+        bits = self._visit(node.value)
+        return _by_name(node.attr) or (bits if node.attr in ("T", "data", "values") else 0)
+
+    def _subscript(self, node: ast.Subscript) -> int:
+        bits = self._visit(node.value) | self._visit(node.slice)
+        return bits | _EXPANDED if bits & _SURE and type(node.slice) is ast.Tuple else bits
+
+    def _comparison(self, node: ast.Compare) -> int:
+        bits, operator = self._children(node), type(node.ops[0])
+        self._note(Clue.COMPARES_ZEROED, bits & _ZEROED and operator is ast.Eq)
+        is_about_none = operator in (ast.Is, ast.IsNot, ast.In, ast.NotIn)
+        return 0 if is_about_none else _compared([node.left, *node.comparators], bits)
+
+    def _loop(self, node: ast.For | ast.comprehension) -> int:
+        self._assign([node.target], self._visit(node.iter))
+        return self._children(node)
+
+    def _definition(self, node: ast.FunctionDef) -> int:
+        self._unread.update(filter(_by_name, (one.arg for one in node.args.args)))
+        return self._children(node)
+
+    def _return(self, node: ast.Return) -> int:
+        bits = self._children(node)
+        self._sketch.returned |= bits
+        self._returns_unmasked |= not bits & _TOUCHED
+        return bits
+
+    def _single_assign(self, node: ast.AnnAssign | ast.NamedExpr) -> int:
+        return self._assign([node.target], self._visit(node.value) if node.value else 0)
 
     def _assign(self, targets: list[ast.expr], bits: int) -> int:
         for target in targets:
@@ -213,15 +225,18 @@ class _Walker:
         return a & ~_ZEROED | _TOUCHED if b & _COUNT else a | b & _LASTING
 
     def _call(self, node: ast.Call) -> int:
-        function = node.func
+        function = holder = node.func
         inner = function.func if type(function) is ast.Call else function
         name = getattr(inner, "attr", None) or getattr(inner, "id", "")
-        holder = function.value if type(function) is ast.Attribute else function
-        receiver = 0 if type(function) is ast.Name else self._visit(holder)
-        given = [self._visit(argument) for argument in node.args]
-        keywords = {keyword.arg or "": self._visit(keyword.value) for keyword in node.keywords}
-        bits = receiver
-        for more in (*given, *keywords.values()):
+        if type(function) is ast.Attribute:
+            holder = function.value
+        bits = 0 if type(function) is ast.Name else self._visit(holder)
+        given, keywords = [], {}
+        for argument in node.args:
+            given.append(more := self._visit(argument))
+            bits |= more
+        for keyword in node.keywords:
+            keywords[keyword.arg or ""] = more = self._visit(keyword.value)
             bits |= more
         if name == "cast" and "bool" in ast.unparse(node.args[-1] if node.args else node):
             return bits | _MASK | _SURE
@@ -230,11 +245,9 @@ class _Walker:
         table = function.value if type(function) is ast.Subscript else holder
         is_loss = _is_loss(name) or any(map(_is_loss, dotted(table)))
         is_sublayer = type(holder) is ast.Name and holder.id == "self"
-        bound = self._scope.module.bindings.get(name, ()) if type(function) is ast.Name else ()
-        is_function = any(isinstance(binding, Function | Import) for binding in bound)
         if type(function) is ast.Name or is_sublayer:  # A loss object can have any name.
             is_loss |= bool(self._held.get(name, 0) & _LOSS) or (
-                self._is_in_loss and len(given) > 1 and not is_function
+                self._is_in_loss and len(given) > 1 and not self._is_function(function)
             )
         if bits:
             weights = keywords.get("sample_weight", given[2] if len(given) == 3 and is_loss else 0)
@@ -256,6 +269,10 @@ class _Walker:
         if is_loss:
             return bits & ~_TOUCHED | _LOSS
         return (bits & _TOUCHED if is_sublayer else bits) | _by_name(name)
+
+    def _is_function(self, node: ast.expr) -> bool:
+        bound = self._scope.module.bindings.get(node.id, ()) if type(node) is ast.Name else ()
+        return any(isinstance(binding, Function | Import) for binding in bound)
 
     def _operation(self, kind: str, bits: int, given: list[int], node: ast.Call) -> int:
         if kind in ("compare", "equal"):
@@ -305,3 +322,23 @@ class _Walker:
             return None
         target = classes.project.resolve(scope.module, parts, len(scope.module.source.lines) + 1)
         return target if isinstance(target, Function) else None
+
+
+_VISITS: dict[type[ast.AST], Callable[[_Walker, Any], int]] = {
+    ast.Name: _Walker._name,
+    ast.Constant: _Walker._constant,
+    ast.Attribute: _Walker._attribute,
+    ast.Subscript: _Walker._subscript,
+    ast.Call: _Walker._call,
+    ast.Compare: _Walker._comparison,
+    ast.Return: _Walker._return,
+    ast.FunctionDef: _Walker._definition,
+    ast.BinOp: lambda walker, node: walker._binary(node.op, node.left, node.right),
+    ast.Assign: lambda walker, node: walker._assign(node.targets, walker._visit(node.value)),
+    ast.AugAssign: lambda walker, node: walker._assign(
+        [node.target], walker._binary(node.op, node.target, node.value)
+    ),
+    **dict.fromkeys((ast.AnnAssign, ast.NamedExpr), _Walker._single_assign),
+    **dict.fromkeys((ast.For, ast.comprehension), _Walker._loop),
+    **dict.fromkeys((ast.Raise, ast.Assert, ast.arguments), lambda walker, node: 0),
+}

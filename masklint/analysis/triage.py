@@ -39,7 +39,7 @@ class Triage:
         self._module, self._classes = module, classes
         self._sketcher = Sketcher(classes)
         self._has_numpy = "numpy" in module.source.code
-        self._scopes = list(module.scopes())
+        self._scopes = module.scopes
         self._functions = [scope for scope in self._scopes if isinstance(scope, Function)]
 
     def clues(self) -> dict[Scope, set[Clue]]:

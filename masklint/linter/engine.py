@@ -66,9 +66,11 @@ class _Checker:
     def findings(self) -> list[Finding]:
         module, source = self._module, self._module.source
         self._add(self._guarded("masklint", module, self._triage))
-        for scope in (module, *module.scopes()):
-            check = self._check_class if isinstance(scope, Class) else self._check_flow
-            self._add(self._guarded("masklint", scope, partial(check, scope)))
+        for scope in (module, *module.scopes):
+            if isinstance(scope, Class):
+                self._add(self._guarded("masklint", scope, partial(self._check_class, scope)))
+            elif self._clues is None or self._clues.get(scope):
+                self._add(self._guarded("masklint", scope, partial(self._check_flow, scope)))
         self._add(
             Finding("MSK001", "error", message, span=span) for message, span in source.bad_cells
         )
@@ -110,8 +112,8 @@ class _Checker:
         self._is_complete = False
         return [failure]
 
-    def _check_class(self, outline: Scope) -> Iterator[Finding]:
-        if not isinstance(outline, Class) or not has_odd_declaration(outline):
+    def _check_class(self, outline: Class) -> Iterator[Finding]:
+        if not has_odd_declaration(outline):
             return
         lineage = self._classes.of(outline)
         if lineage.is_layer:
@@ -124,8 +126,6 @@ class _Checker:
         return self._trace(call, self._versions[-1])[0].output.steps if call else Steps.UNTRACKED
 
     def _check_flow(self, scope: Scope) -> Iterator[Finding]:
-        if self._clues is not None and not self._clues.get(scope):
-            return
         rules = {
             code: rule
             for code, rule in _rules(self._job.codes, "check").items()

@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from masklint.linter.job import COLLECT_EVERY, Job, Outcome, internal_error
@@ -59,7 +60,7 @@ def _check_batch(jobs: Sequence[Job], sieve: Sieve) -> list[Outcome]:
         except Exception as error:
             return _failed(job, f"masklint failed: {error!r}")
 
-    return with_deep_stack(lambda: [check(job) for job in jobs])
+    return [check(job) for job in jobs]
 
 
 def _failed(job: Job, cause: str) -> Outcome:
@@ -79,7 +80,7 @@ def check_all(jobs: Sequence[Job]) -> Generator[tuple[Job, Outcome], None, None]
     if workers < 2:
         sieve = Sieve()
         for batch in batches:
-            yield from zip(batch, _check_batch(batch, sieve), strict=True)
+            yield from zip(batch, with_deep_stack(partial(_check_batch, batch, sieve)), strict=True)
     else:
         yield from _in_processes(batches, workers)
 
@@ -137,6 +138,10 @@ def _serve(pipe: Connection, parents_end: Connection) -> None:
     parents_end.close()
     gc.set_threshold(COLLECT_EVERY)
     sieve = Sieve()
-    with suppress(EOFError, OSError):
+
+    def serve() -> None:
         while True:
             pipe.send(_check_batch(pipe.recv(), sieve))
+
+    with suppress(EOFError, OSError):
+        with_deep_stack(serve)

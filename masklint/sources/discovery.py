@@ -133,12 +133,22 @@ def _ignores_above(folder: str) -> list[_Patterns]:
 
 
 @cache
+def _is_package(folder: str) -> bool:
+    return os.path.exists(f"{folder}/__init__.py")
+
+
+@cache
+def _is_marked_as_root(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{mark}") for mark in _ROOT_MARKS)
+
+
+@cache
 def project_root(folder: str) -> str:
     """The nearest folder that marks a project, else the working folder, else the package's."""
     chain = ancestors(folder)
-    outside_packages = [up for up in chain if not os.path.exists(f"{up}/__init__.py")] or chain
+    outside_packages = [up for up in chain if not _is_package(up)] or chain
     for up in outside_packages:
-        if any(os.path.exists(f"{up}/{mark}") for mark in _ROOT_MARKS):
+        if _is_marked_as_root(up):
             return up
     return os.getcwd() if os.getcwd() in outside_packages else outside_packages[0]
 
@@ -149,6 +159,6 @@ def import_roots(folder: str, settings: Settings) -> tuple[str, ...]:
     chain = chain[: chain.index(root) + 1]
     if os.getcwd() in ancestors(root)[1:]:
         chain.append(os.getcwd())
-    chain.sort(key=lambda up: os.path.exists(f"{up}/__init__.py"))
+    chain.sort(key=_is_package)
     declared = [os.path.normpath(os.path.join(settings.folder, src)) for src in settings.src]
     return (*declared, *chain, os.path.join(root, "src"))

@@ -60,8 +60,11 @@ def _member(value: object, *keys: str) -> object:
     return value
 
 
-def cell_as_python(text: str) -> str:
-    """The cell without IPython's own syntax, under one added line. Raises SourceError."""
+def cell_as_python(text: str, trusting: bool = False) -> str:
+    """The cell without IPython's own syntax, under one added line. Raises SourceError.
+
+    With `trusting`, a cell that shows no such syntax is not parsed.
+    """
     from masklint.sources import syntax
 
     lines = text.split("\n")
@@ -71,6 +74,8 @@ def cell_as_python(text: str) -> str:
     first = next((line for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
     header = "if 1:" if first[:1].isspace() else ""  # IPython accepts an indented cell.
     magics = [index for index, line in enumerate(lines) if _MAGIC.match(line)]
+    if trusting and not magics:
+        return f"{header}\n{text}"
     # A line such as `% count` can continue an expression, so blank the doubtful ones last.
     plain = [index for index in magics if not re.match(r"\s*(%\s|!=|%\()", lines[index])]
     for blanked in ([], plain):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from bisect import bisect_left, bisect_right
+from contextlib import suppress
 from functools import cached_property
 
 from masklint.errors import SourceError
@@ -21,8 +22,9 @@ class Source:
         self.bad_cells: list[tuple[str, Span]] = []
         self._cell_numbers: list[int] = []
         self._header_lines: list[int] = []
-        text = self._joined_cells() if document.is_notebook else document.text(None)
-        self.code, self.tree = syntax.parse(text)
+        self.code, self.tree = (
+            self._parsed_cells() if document.is_notebook else syntax.parse(document.text(None))
+        )
 
     @cached_property
     def lines(self) -> list[str]:
@@ -55,17 +57,32 @@ class Source:
             node.lineno, start, end_line, self.column(end_line, node.end_col_offset or 0)
         )
 
-    def _joined_cells(self) -> str:
+    def _parsed_cells(self) -> tuple[str, ast.Module]:
+        """One parse of the whole will do, unless some cell cannot stand on its own."""
         if sum(map(len, self.document.parts.values())) > MAX_CODE_SIZE:
             limit = MAX_CODE_SIZE // MEGABYTE
             raise SourceError(f"not checked: the notebook's code is over the limit of {limit} MB")
+        with suppress(SyntaxError, SourceError):
+            code = self._joined_cells(trusting=True)
+            tree = syntax.parse_as_is(code)
+            if all(map(self._is_in_one_cell, tree.body)):
+                return code, tree
+        return syntax.parse(self._joined_cells(trusting=False))
+
+    def _is_in_one_cell(self, statement: ast.stmt) -> bool:
+        first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
+        last = statement.end_lineno or first
+        return bisect_right(self._header_lines, first) == bisect_right(self._header_lines, last)
+
+    def _joined_cells(self, trusting: bool) -> str:
+        self.bad_cells, self._cell_numbers, self._header_lines = [], [], []
         pieces, line = [], 1
         for cell in filter(None, self.document.parts):
             text = self.document.text(cell)
             self._cell_numbers.append(cell)
             self._header_lines.append(line)
             try:
-                pieces.append(notebook.cell_as_python(text))
+                pieces.append(notebook.cell_as_python(text, trusting))
             except SourceError as error:
                 at = max(error.line - 1, 1)
                 self.bad_cells.append((str(error), Span(at, error.column, at, error.column, cell)))
