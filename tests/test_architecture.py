@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SHARED = {"finding", "errors"}
+SHARED = {"finding", "errors", "terminal"}
 MAY_IMPORT = {
     "masklint/sources": {"sources"},
     "masklint/analysis": {"analysis", "sources"},

@@ -33,6 +33,7 @@ from masklint.analysis.values import (
     Value,
     tensors_in,
 )
+from masklint.analysis.words import KERAS_MASK_SOURCES, has_any
 from masklint.sources.versions import ALL_VERSIONS, Versions
 
 # Past these, a call's result is unknown. They keep the time linear in the size of the code.
@@ -183,7 +184,7 @@ class Flow:
         may_make = _MAKES_SOMETHING.search(function.code) and (
             is_short or _MAKER.search(function.name)
         )
-        if is_given or may_make or "mask_zero" in function.text or "Masking(" in function.code:
+        if is_given or may_make or has_any(function.text, KERAS_MASK_SOURCES):
             return self.invoke(function, owner, arguments, site)
         return opaque(arguments.all)
 

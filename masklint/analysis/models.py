@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from masklint.analysis import costs, masks
 from masklint.analysis.keras_facts import LAYERS, Role
 from masklint.analysis.layers import apply_builtin
@@ -30,9 +28,10 @@ from masklint.analysis.values import (
     literal,
     tensors_in,
 )
+from masklint.analysis.words import KERAS_MASK_SOURCES, has_any
 from masklint.sources.versions import KERAS_3
 
-_MAKES_MASKS = re.compile(r"mask_zero|Masking\(|def compute_mask|Embedding\(")
+_MAKES_MASKS = (*KERAS_MASK_SOURCES, "def compute_mask", "Embedding(")
 MODEL_INPUT = Tensor(carried=BARE, steps=Steps.KEPT, library="keras")
 
 
@@ -43,7 +42,7 @@ def apply_custom(instance: Instance, arguments: Arguments, site: Site) -> Value:
     first = flow.as_it_stands(next(tensors_in([inputs]), UNKNOWN))
     state, call = first.carried, lineage.method("call")
     matters = isinstance(state, Live | Lost) or any(
-        _MAKES_MASKS.search(outline.text) for outline in lineage.outlines
+        has_any(outline.text, _MAKES_MASKS) for outline in lineage.outlines
     )
     masks.mark_handed_on(arguments, site)
     live = state.live if isinstance(state, Lost) else state

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from masklint.analysis import arithmetic, masks, reductions, shapes
+from masklint.analysis import arithmetic, masks, reductions, shapes, synonyms
 from masklint.analysis.arithmetic import elementwise
 from masklint.analysis.joins import derived
 from masklint.analysis.sites import Site
@@ -95,17 +95,7 @@ def opaque(values: list[Value]) -> Tensor:
     return result._replace(steps=Steps.UNTRACKED) if any(part.steps for part in parts) else result
 
 
-_KINDS = {
-    **dict.fromkeys(("sum", "reduce_sum", "nansum", "count_nonzero"), "sum"),
-    **dict.fromkeys(("mean", "reduce_mean", "average"), "mean"),
-    **dict.fromkeys(("max", "reduce_max", "amax", "any", "reduce_any"), "max"),
-    **dict.fromkeys(("min", "reduce_min", "amin", "all", "reduce_all"), "min"),
-    **dict.fromkeys(("var", "reduce_variance", "std", "reduce_std", "moments"), "spread"),
-    **dict.fromkeys(("logsumexp", "reduce_logsumexp", "prod", "reduce_prod", "median"), "total"),
-}
-
-
-@_handles(" ".join(_KINDS))
+@_handles(" ".join(synonyms.REDUCERS))
 def _reduce(op: Operation) -> Value:
     if op.arguments.get(None, "where", "weights") is not None:
         return shapes.untracked(op.plain())._replace(is_touched=True, has_count=True)
@@ -117,13 +107,13 @@ def _reduce(op: Operation) -> Value:
     if op.name.endswith("any") and op.tensor.is_raw and not op.tensor.mask and op.axis() == -1:
         return masks.new_mask(op.site, subject=op.tensor)
     keeps_axis = op.arguments.constant(None, "keepdims", "keepdim", "keep_dims", default=False)
-    kind = _KINDS[op.name]
+    kind = synonyms.REDUCERS[op.name]
     return reductions.reduce(
         kind, op.tensor, op.axis(), keeps_axis is not False, op.site, op.library
     )
 
 
-@_handles("softmax log_softmax")
+@_handles(synonyms.SOFTMAXES)
 def _softmax(op: Operation) -> Value:
     if op.arguments.get(None, "where", "mask") is not None:
         return op.plain()._replace(is_touched=True)
@@ -136,41 +126,14 @@ def _einsum(op: Operation) -> Value:
     return reductions.einsum(literal(op.first), operands, op.site, op.library)
 
 
-_OPERATORS = {
-    **dict.fromkeys(("multiply", "mul"), "*"),
-    **dict.fromkeys(
-        ("divide", "div", "truediv", "true_divide", "divide_no_nan", "div_no_nan"), "/"
-    ),
-    **dict.fromkeys(("subtract", "sub"), "-"),
-    **dict.fromkeys(("pow", "power"), "**"),
-    "add": "+",
-    "logical_and": "&",
-    "multiply_no_nan": "*",
-}
-_COMPARISONS = {
-    "equal": "==",
-    "eq": "==",
-    "not_equal": "!=",
-    "ne": "!=",
-    "greater": ">",
-    "gt": ">",
-    "greater_equal": ">=",
-    "ge": ">=",
-    "less": "<",
-    "lt": "<",
-    "less_equal": "<=",
-    "le": "<=",
-}
-
-
-@_handles(" ".join(_OPERATORS))
+@_handles(" ".join(synonyms.OPERATORS))
 def _operator(op: Operation) -> Value:
-    return arithmetic.binary(_OPERATORS[op.name], op.first, op.second, op.site)
+    return arithmetic.binary(synonyms.OPERATORS[op.name], op.first, op.second, op.site)
 
 
-@_handles(" ".join(_COMPARISONS))
+@_handles(" ".join(synonyms.COMPARISONS))
 def _compare(op: Operation) -> Value:
-    return masks.compare(_COMPARISONS[op.name], op.first, op.second, op.site)
+    return masks.compare(synonyms.COMPARISONS[op.name], op.first, op.second, op.site)
 
 
 @_handles("squared_difference")
@@ -198,7 +161,7 @@ def _negative(op: Operation) -> Value:
     return arithmetic.negated(op.first, op.site)
 
 
-@_handles("where switch")
+@_handles(synonyms.SELECTIONS)
 def _where(op: Operation) -> Value:
     if len(op.arguments.all) != 3:
         return opaque(op.arguments.all)
@@ -213,7 +176,7 @@ def _masked_fill(op: Operation) -> Value:
     return arithmetic.where(op.value(1, "mask"), op.value(2, "value"), op.first, op.site)
 
 
-@_handles("isnan is_nan isfinite is_finite")
+@_handles(synonyms.MISSING_VALUE_TESTS)
 def _is_missing(op: Operation) -> Value:
     if not op.tensor.is_raw or op.tensor.is_touched:
         return op.plain()
@@ -330,7 +293,7 @@ def _causal(op: Operation) -> Value:
     return op.plain()._replace(is_touched=True, is_soft=True)
 
 
-@_handles("expand_dims unsqueeze")
+@_handles(synonyms.EXPANSIONS)
 def _expand(op: Operation) -> Value:
     return shapes.expand(op.tensor, op.axis(-1), op.site)
 

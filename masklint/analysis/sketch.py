@@ -8,9 +8,10 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any
 
-from masklint.analysis import names
+from masklint.analysis import names, synonyms
 from masklint.analysis.classes import Classes
 from masklint.analysis.outline import Function, Import, Scope, dotted
+from masklint.analysis.synonyms import COMPARISONS, OPERATORS, REDUCERS, names_for
 
 
 class Clue(Enum):
@@ -43,17 +44,17 @@ _LASTING = _TOUCHED | _EXPANDED | _LOSS
 _KINDS = {
     name: kind
     for kind, words in {
-        "makes": "isnan is_nan isfinite is_finite sequence_mask compute_mask any reduce_any sign",
-        "compare": "not_equal ne greater gt greater_equal ge less lt less_equal le",
-        "equal": "equal eq",
-        "product": "multiply multiply_no_nan mul mul_ logical_and Multiply",
-        "select": "where switch masked_fill masked_fill_",
-        "divide": "divide div truediv true_divide divide_no_nan div_no_nan",
-        "expand": "expand_dims unsqueeze",
-        "mean": "mean reduce_mean average",
-        "sum": "sum reduce_sum nansum count_nonzero",
-        "softmax": "softmax log_softmax",
-        "max": "max reduce_max amax",
+        "sum": names_for(REDUCERS, "sum"),
+        "mean": names_for(REDUCERS, "mean"),
+        "max": names_for(REDUCERS, "max"),
+        "makes": f"{synonyms.MISSING_VALUE_TESTS} sequence_mask compute_mask any reduce_any sign",
+        "compare": names_for(COMPARISONS, "!=", ">", ">=", "<", "<="),
+        "equal": names_for(COMPARISONS, "=="),
+        "product": f"{names_for(OPERATORS, '*', '&')} mul_ Multiply",
+        "select": f"{synonyms.SELECTIONS} masked_fill masked_fill_",
+        "divide": names_for(OPERATORS, "/"),
+        "expand": synonyms.EXPANSIONS,
+        "softmax": synonyms.SOFTMAXES,
         "numbers": "matmul dot bmm einsum exp log sigmoid shape size range arange len isinstance "
         "zeros_like ones_like zeros ones one_hot gather gather_nd take take_along_axis top_k",
     }.items()
@@ -87,9 +88,9 @@ def _compared(sides: list[ast.expr], bits: int) -> int:
 
 
 @cache
-def _fields_of(kind: type[ast.AST]) -> tuple[str, ...]:
-    """Those that can hold a value. What a condition tests goes nowhere."""
-    return tuple(field for field in kind._fields if field not in ("test", "ctx", "op", "ops"))
+def _holding_values(fields: tuple[str, ...]) -> tuple[str, ...]:
+    """What a condition tests goes nowhere."""
+    return tuple(field for field in fields if field not in ("test", "ctx", "op", "ops"))
 
 
 class Sketch:
@@ -142,7 +143,7 @@ class _Walker:
 
     def _children(self, node: ast.AST) -> int:
         bits = 0
-        for field in _fields_of(type(node)):
+        for field in _holding_values(node._fields):
             child = getattr(node, field)
             for part in child if type(child) is list else (child,):
                 if isinstance(part, ast.AST):

@@ -15,7 +15,7 @@ from masklint.analysis import names
 from masklint.analysis.classes import Classes
 from masklint.analysis.outline import Class, Function, Import, Module, Scope
 from masklint.analysis.sketch import Clue, Sketcher
-from masklint.analysis.words import CONSUMERS, REDUCTIONS, has_any
+from masklint.analysis.words import CONSUMERS, KERAS_MASK_SOURCES, REDUCTIONS, has_any
 
 _TIME = re.compile(
     r"[=,(\[]\s*(1|-2)\s*[,)\]]|\[\s*:\s*,(?!\s*(:\s*[,\]]|None))|\[\.\.\.,.*,|einsum|softmax|"
@@ -144,7 +144,7 @@ class Triage:
     def _near_keras_masks(self) -> list[Scope]:
         code = self._module.source.code
         imported = self._imported_makers() if has_any(code, CONSUMERS) else []
-        if not (imported or "mask_zero" in code or "Masking" in code or "compute_mask" in code):
+        if not (imported or has_any(code, (*KERAS_MASK_SOURCES, "compute_mask"))):
             return []
 
         @cache

@@ -15,6 +15,7 @@ CONSUMERS = (
     "Flatten",
 )
 REDUCTIONS = ("mean(", "sum(", "max(", "average(", "count_nonzero(")
+KERAS_MASK_SOURCES = ("mask_zero", "Masking(")
 _IN_FILE = tuple(
     w.encode()
     for w in ("mask", "Mask", "MSK", "def call(", "loss", "Loss", *REDUCTIONS, *CONSUMERS)

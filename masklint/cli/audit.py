@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from masklint.errors import UsageError
 from masklint.report import FORMATS, emit, render
-from masklint.report.terminal import Progress, wants_colour
+from masklint.terminal import Progress, wants_colour
 
 if TYPE_CHECKING:
     from masklint.runtime import Report

@@ -16,11 +16,11 @@ from masklint.errors import UsageError
 from masklint.finding import Finding
 from masklint.linter.job import COLLECT_EVERY, Job
 from masklint.linter.runner import jobs_for, lint
-from masklint.report.terminal import Progress, counted, printable, wants_colour
 from masklint.sources.discovery import discover
 from masklint.sources.files import relative, replace_file
 from masklint.sources.settings import Settings, SettingsFinder, check_codes
 from masklint.sources.versions import parse_version
+from masklint.terminal import Progress, counted, printable, wants_colour
 
 if TYPE_CHECKING:
     from masklint.linter.baseline import Baseline

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from masklint.errors import UsageError
 from masklint.finding import Finding
 from masklint.report.places import Places, full_message
-from masklint.report.terminal import counted, printable
+from masklint.terminal import counted, printable
 
 _SUMMARY_ROWS = 500  # GitHub drops a summary of more than 1 MiB.
 

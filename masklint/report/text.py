@@ -11,7 +11,7 @@ from unicodedata import combining, east_asian_width
 
 from masklint.finding import Finding, Fix, Note, Span
 from masklint.report.places import Places
-from masklint.report.terminal import printable
+from masklint.terminal import printable
 
 if TYPE_CHECKING:
     from masklint.sources.document import Document

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from masklint.runtime.results import Cause, LayerRow
+from masklint.terminal import printable
 
 if TYPE_CHECKING:
     from masklint.runtime.report import Report
@@ -22,7 +23,7 @@ def render(report: Report, colour: bool = False) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if colour and style else text
 
     sections = [
-        [(_BOLD, _plain(f"{report.model} ({report.framework})")), *_inferred(report)],
+        [(_BOLD, printable(f"{report.model} ({report.framework})")), *_inferred(report)],
         list(_table(report)),
         *(list(_finding(cause)) for cause in report.causes),
         [*_checks(report), (_VERDICT_STYLES[report.exit_code()], report.verdict + ".")],
@@ -30,15 +31,10 @@ def render(report: Report, colour: bool = False) -> str:
     return "\n\n".join("\n".join(paint(*line) for line in lines) for lines in sections if lines)
 
 
-def _plain(text: str) -> str:
-    """A layer's name must not drive the terminal."""
-    return text if text.isprintable() else text.encode("unicode_escape").decode()
-
-
 def _paragraph(heading: str, text: str, style: str = "") -> tuple[str, str]:
     start = f"  {heading + ':':<10}"
     lines = textwrap.wrap(
-        _plain(text), _WIDTH - len(start), break_long_words=False, break_on_hyphens=False
+        printable(text), _WIDTH - len(start), break_long_words=False, break_on_hyphens=False
     )
     return style, start + f"\n{' ' * len(start)}".join(lines)
 
@@ -64,8 +60,8 @@ def _table(report: Report) -> Iterator[tuple[str, str]]:
         mark = f"<- {codes[row.path]}" if row.path in codes else ""
         mask = "-" if row.mask == "none" else row.mask_label
         cells = (
-            "  " * row.depth + _plain(row.name),
-            _plain(row.kind),
+            "  " * row.depth + printable(row.name),
+            printable(row.kind),
             str(row.shape),
             mask,
             change,
@@ -94,7 +90,10 @@ def _worth_showing(rows: list[LayerRow], blamed: set[str]) -> list[int]:
 def _finding(cause: Cause) -> Iterator[tuple[str, str]]:
     finding = cause.finding
     style = _RED if finding.severity == "error" else _YELLOW
-    yield style, _plain(f"{finding.severity} {finding.code} at {finding.layer}: {finding.message}")
+    yield (
+        style,
+        printable(f"{finding.severity} {finding.code} at {finding.layer}: {finding.message}"),
+    )
     if cause.place:
         yield _paragraph("source", cause.place)
     yield _paragraph("effect", finding.effect)

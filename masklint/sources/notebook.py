@@ -74,7 +74,7 @@ def cell_as_python(text: str, trusting: bool = False) -> str:
     first = next((line for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
     header = "if 1:" if first[:1].isspace() else ""  # IPython accepts an indented cell.
     magics = [index for index, line in enumerate(lines) if _MAGIC.match(line)]
-    if trusting and not magics:
+    if trusting and not magics and not text.rstrip().endswith("\\"):
         return f"{header}\n{text}"
     # A line such as `% count` can continue an expression, so blank the doubtful ones last.
     plain = [index for index in magics if not re.match(r"\s*(%\s|!=|%\()", lines[index])]

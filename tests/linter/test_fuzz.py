@@ -69,6 +69,16 @@ def test_every_cell_keeps_its_lines(cells):
 
 
 @seeded
+@given(CELLS)
+def test_a_cell_is_bad_or_not_whatever_stands_beside_it(cells):
+    def bad(*cells):
+        source = Source(Document("a.ipynb", notebook_of(cells)))
+        return [span.cell for _, span in source.bad_cells]
+
+    assert bad(*cells, "(") == [*bad(*cells), len(cells) + 1]
+
+
+@seeded
 @given(CELLS, st.sampled_from([None, 1, "\t"]), st.booleans())
 def test_editing_a_cell_rewrites_nothing_else(cells, indent, ensure_ascii):
     def saved(last):

@@ -115,6 +115,20 @@ def test_a_notebook_is_reported_by_cell(project):
     assert "train.ipynb:cell 7:4:12: error MSK201" in project.run("check").out
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "bad"),
+    [
+        ("x = (", "1)", [1, 2]),
+        ("x = '''", "'''", [1, 2]),
+        ("if x:\n    pass", "else:\n    pass", [2]),
+        ("@cache", "def f(): pass", [1]),
+    ],
+)
+def test_a_statement_cannot_run_on_into_the_next_cell(project, first, second, bad):
+    project.notebook("train.ipynb", first, second)
+    assert [place[:2] for place in places(project)] == [("MSK001", cell) for cell in bad]
+
+
 def test_a_notebook_in_another_language_is_passed_over(project):
     project.notebook("r.ipynb", "x <- c(1, 2) %*% y", kernelspec={"language": "R"})
     assert project.codes() == []
