@@ -1,11 +1,11 @@
 """Hand-written gradients, and how each backend's differentiation treats them."""
 
 from contextlib import nullcontext
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from keras import ops
 
-from masklint.losses.backends import BACKEND, Kernel, Tensor
+from masklint.losses.backends import BACKEND, Kernel, Tensor, outside_torch_compile
 
 if BACKEND == "tensorflow":
     import tensorflow as tf
@@ -25,12 +25,12 @@ def staged(kernel: Kernel) -> Kernel:
     return kernel
 
 
+@outside_torch_compile
 def with_gradient(forward: Kernel, *tensors: Tensor) -> Tensor:
     """Run `forward(*tensors) -> (result, backward)`, with `backward(upstream)` as its gradient."""
 
     def kernel(*tensors: Tensor) -> tuple[Tensor, Kernel]:
-        # A persistent tape would otherwise record every chunk of a loop.
-        with stop_recording() if BACKEND == "tensorflow" else nullcontext():
+        with _left_alone(tensors[0]):
             result, backward = forward(*tensors)
 
         # Torch passes the inputs first and `upstream` by name; the others pass only `upstream`.
@@ -54,6 +54,13 @@ def wants_gradient(*tensors: Tensor) -> bool:
 def outside_gradient(tensor: Tensor) -> Tensor:
     """The object that stands for `tensor` once `jax.value_and_grad` has returned it."""
     return getattr(tensor, "primal", tensor) if BACKEND == "jax" else tensor
+
+
+def _left_alone(tensor: Tensor) -> Any:
+    """A persistent tape would record every chunk of a loop, and autocast round its products."""
+    if BACKEND == "torch" and (tensor.is_cpu or tensor.is_cuda):
+        return torch.autocast(tensor.device.type, enabled=False)
+    return stop_recording() if BACKEND == "tensorflow" else nullcontext()
 
 
 def _first_order(upstream: Tensor, tensors: tuple[Tensor, ...]) -> Tensor:

@@ -5,7 +5,7 @@ A function that says "consumes" may overwrite its first argument, so the caller 
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import keras
 import numpy as np
@@ -13,6 +13,7 @@ from keras import ops
 
 Tensor: TypeAlias = Any
 Kernel: TypeAlias = Callable[..., Any]
+_Function = TypeVar("_Function", bound=Kernel)
 
 BACKEND: str = keras.backend.backend()
 
@@ -38,6 +39,11 @@ def on_gpu(tensor: Tensor) -> bool:
     if BACKEND == "tensorflow":
         return bool(tf.config.get_visible_devices("GPU"))
     return not tensor.is_cpu if BACKEND == "torch" else jax.default_backend() != "cpu"
+
+
+def outside_torch_compile(function: _Function) -> _Function:
+    """For work whose shapes follow the mask, which `torch.compile` would compile for each batch."""
+    return cast(_Function, torch.compiler.disable(function)) if BACKEND == "torch" else function
 
 
 def serial_loop(more: Kernel, body: Kernel, state: tuple[Tensor, ...]) -> Any:

@@ -6,12 +6,21 @@ from typing import TypeAlias
 from keras import ops
 
 from masklint.losses import lean
-from masklint.losses.backends import BACKEND, Tensor, serial_loop, take_rows, true_rows, under_xla
+from masklint.losses.backends import (
+    BACKEND,
+    Tensor,
+    outside_torch_compile,
+    serial_loop,
+    take_rows,
+    true_rows,
+    under_xla,
+)
 
 State: TypeAlias = tuple[Tensor, ...]
 Step: TypeAlias = Callable[[Tensor, Tensor | None, State], State]
 
 
+@outside_torch_compile
 def fold_real_rows(mask: Tensor, limit: int, step: Step, state: State) -> State:
     """Run `state = step(rows, fresh, state)` on at most `limit` real rows at a time.
 

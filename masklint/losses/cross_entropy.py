@@ -55,11 +55,11 @@ def weighted_cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
     if backends.under_xla():
         return autodiff.with_gradient(_xla_loss, logits, *targets)
     if _has_at_most(logits, _HANDFUL):
-        real = lean.where(targets.mask[:, None], lean.cast(logits, wide_dtype(logits)), 0.0)
+        real = lean.without_junk(lean.cast(logits, wide_dtype(logits)), targets.mask)
         costs = lean.sparse_cross_entropy(targets.labels, real)
     else:
         costs = autodiff.with_gradient(_softmax_costs, logits, targets.labels, targets.mask)
-    return lean.total(costs * targets.weights)
+    return lean.dot(costs, targets.weights)
 
 
 def _xla_loss(

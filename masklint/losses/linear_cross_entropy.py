@@ -4,7 +4,6 @@ Logits exist for one chunk of real rows at a time. The gradients are formed in t
 while that chunk is at hand, so the whole costs three matrix products over the real rows.
 """
 
-import math
 from functools import partial
 
 from keras import ops
@@ -99,25 +98,16 @@ def _weighted_loss(hidden: Tensor, kernel: Tensor, bias: Tensor | None, targets:
 
 
 def _without_junk(hidden: Tensor, mask: Tensor) -> Tensor:
-    """`hidden` with nothing in its padded rows that could spoil the kernel's gradient."""
-
-    def select(hidden: Tensor, mask: Tensor) -> Tensor:
-        return lean.where(mask[:, None], hidden, 0.0)
-
-    # Finite padding meets only zeros, and on a CPU reading is much cheaper than copying.
-    if backends.BACKEND == "torch":
-        harmless = hidden.is_cpu and math.isfinite(hidden.detach().sum())
-        return hidden if harmless else select(hidden, mask)
+    """`lean.without_junk`, for fewer passes over `hidden` on TensorFlow and JAX."""
 
     def forward(hidden: Tensor, mask: Tensor) -> tuple[Tensor, Kernel]:
-        if backends.under_xla():
-            cleared = select(hidden, mask)
-        else:
-            finite = ops.isfinite(ops.sum(hidden))
-            cleared = ops.cond(finite, lambda: hidden, lambda: select(hidden, mask))
-        # The gradient that comes back is zero in padded rows already, so it needs no second pass.
+        harmless = not backends.under_xla() and ops.isfinite(ops.sum(hidden))
+        cleared = lean.cond(harmless, lambda: hidden, lambda: lean.without_junk(hidden, mask))
+        # The gradient that comes back is zero in padded rows already.
         return cleared, lambda upstream: (upstream, None)
 
+    if backends.BACKEND == "torch":
+        return lean.without_junk(hidden, mask)
     return autodiff.with_gradient(forward, hidden, mask)
 
 
@@ -166,4 +156,4 @@ def _chunked(
         d_bias = [each[0] * factor for each in gradients[2:]]
         return None, None, costs * upstream, d_hidden, d_kernel, *d_bias
 
-    return lean.total(costs * weights), backward
+    return lean.dot(costs, weights), backward

@@ -1,5 +1,6 @@
 """What each backend's own transformations do with the kernels."""
 
+import keras
 import numpy as np
 import pytest
 from keras import ops
@@ -31,6 +32,75 @@ def test_torch_runs_backward_twice_and_leaves_the_inputs_alone(width, real):
         assert_same_result((numpy(value), map(numpy, gradients)), problem.reference())
     for variable, original in zip(variables, problem.variables, strict=True):
         assert_close(numpy(variable), original, tolerance=0)
+
+
+@only("torch")
+@both_functions
+def test_torch_compiles_around_the_kernel_once_whatever_the_padding(width):
+    import torch
+
+    graphs = []
+
+    def keep(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    compiled, totals = torch.compile(cross_entropy, backend=keep), set()
+    for real in (0.2, 0.4, 1):
+        problem = Problem.draw(3, 37, 2503, width, real=real)
+        assert_same_result(problem.run("eager", compiled), problem.reference())
+        totals.add(len(graphs))
+    assert len(totals) == 1
+
+
+@only("torch")
+def test_torch_takes_views_with_any_strides():
+    import torch
+
+    problem = Problem.draw(3, 37, 2503, 5)
+
+    def spread_out(labels, mask, *variables):
+        views = (
+            torch.stack([each, torch.full_like(each, np.nan)], -1)[..., 0] for each in variables
+        )
+        return cross_entropy(labels, mask, *views)
+
+    def tied(labels, mask, hidden, kernel, bias):
+        return cross_entropy(labels, mask, hidden, kernel.T.contiguous().T, bias)
+
+    for function in (spread_out, tied):
+        assert_same_result(problem.run("eager", function), problem.reference())
+
+
+@only("torch")
+@both_functions
+@pytest.mark.parametrize("onednn", [False, True])
+def test_torch_stays_exact_under_autocast_with_or_without_onednn(width, onednn, monkeypatch):
+    import torch
+
+    def under_autocast(*arguments):
+        with torch.autocast(arguments[0].device.type):
+            return cross_entropy(*arguments)
+
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", onednn)
+    problem = Problem.draw(3, 1500 if width else 37, 2503, width)
+    assert_same_result(problem.run("eager", under_autocast), problem.reference())
+
+
+@both_functions
+def test_a_layer_can_add_the_loss_while_keras_infers_its_shapes(width):
+    problem = Problem.draw(3, 37, 2503, width)
+
+    class Scored(keras.Layer):
+        def call(self, inputs):
+            self.add_loss(cross_entropy(*inputs, *problem.variables[1:]))
+            return inputs[2]
+
+    given = [problem.labels, problem.mask, problem.variables[0]]
+    inputs = [keras.Input(each.shape[1:], dtype=str(each.dtype)) for each in given]
+    model = keras.Model(inputs, Scored()(inputs))
+    model(given)
+    assert_close(numpy(model.losses[0]), problem.reference()[0])
 
 
 @only("tensorflow")

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from keras import ops
 
 from masklint import losses
+from masklint.losses import backends, linear_cross_entropy
 
 from .support import (
     BACKEND,
@@ -36,6 +37,8 @@ SIZES = {
 every_size = pytest.mark.parametrize("size", SIZES.values(), ids=SIZES)
 every_mode = pytest.mark.parametrize("mode", MODES)
 both_functions = pytest.mark.parametrize("width", [0, 3], ids=["logits", "fused"])
+# A gradient is rounded to the type of its input. On a GPU, so are the factors that it is made of.
+GRADIENT_TOLERANCES = {"float32": 2e-5, "float16": 2**-10, "bfloat16": 2**-7}
 seeds = st.integers(0, 2**16)
 
 
@@ -154,8 +157,27 @@ def test_half_precision_accumulates_in_float32(name, dtype, mode):
     expected = rounded.reference()
     assert actual[0].dtype == "float32"
     assert_close(actual[0], expected[0])
-    # The gradients are rounded once, to the type of the inputs.
-    assert_same_result(actual, expected, tolerance=2**-8 if dtype == "bfloat16" else 2**-10)
+    assert_same_result(actual, expected, GRADIENT_TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("mode", MODES[:3])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("size", [(3, 41, 2501), (5, 901, 303, 8)], ids=["logits", "fused"])
+def test_the_plan_for_a_gpu_is_exact_too(size, dtype, mode, monkeypatch):
+    def scaled_up(labels, mask, weights, *variables):
+        # As loss scaling does. Without it, each cost's share is too small for float16.
+        return 2**20 * cross_entropy(labels, mask, *variables, sample_weight=weights, count=2**30)
+
+    monkeypatch.setattr(backends, "on_gpu", lambda tensor: True)
+    monkeypatch.setattr(linear_cross_entropy, "_GPU_CHUNK_LOGITS", 2**18)
+    problem = Problem.draw(*size)
+    variables = [ops.cast(each, dtype) for each in problem.with_junk(np.nan).variables]
+    rounded = replace(problem, variables=tuple(numpy(each) for each in variables))
+    weights = np.random.default_rng(1).uniform(0, 2, problem.mask.shape).astype("float32")
+    actual = differentiate(scaled_up, mode, (problem.labels, problem.mask, weights), variables)
+    expected = rounded.reference(weights, count=2**10)
+    assert_close(actual[0], expected[0])
+    assert_same_result(actual, expected, GRADIENT_TOLERANCES[dtype])
 
 
 def weighted_and_scaled(labels, mask, weights, *variables):
