@@ -144,7 +144,8 @@ class Checks:
     ) -> Iterator[tuple[str, Callable[[Experiment], float], int]]:
         for training in self.modes:
             yield LOSS[training], partial(loss_gap, training=training), 1
-        if True in self.modes:
+        # A loss that is NaN without padding spreads NaN to every gradient that padding touches.
+        if True in self.modes and math.isfinite(experiment.reference.step(True).total_loss):
             keeps_statistics = any(u.any() for u in experiment.changed.step(True).updates.values())
             for name in (GRADIENTS, STATISTICS) if keeps_statistics else (GRADIENTS,):
                 yield name, partial(_largest_variable_gap, name=name), _GRADIENT_LEEWAY

@@ -119,8 +119,17 @@ def test_loss_that_runs_at_one_length_only_is_skipped():
 
 
 def test_loss_that_is_always_nan_is_no_pass():
-    model = stack(average(), loss=lambda labels, logits: ops.mean(logits) * np.nan)
+    class Total(layers.Layer):
+        def call(self, steps, mask=None):
+            # The loss's NaN comes back through this product, also to the pad token's embedding.
+            return ops.sum(steps * ops.cast(mask, "float32")[..., None], axis=1)
+
+        def compute_mask(self, steps, mask=None):
+            return None
+
+    model = stack(Total(), loss=lambda labels, logits: ops.mean(logits) * np.nan)
     report = masklint.audit(model, tokens(), CLASSES)
+    assert report.findings == []
     assert [check.reason for check in report.skipped] == ["it is NaN with or without padding"]
 
 

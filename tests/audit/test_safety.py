@@ -136,6 +136,7 @@ def test_ctrl_c_waits_until_the_model_is_restored(monkeypatch, request):
 
 def test_training_goes_on_as_if_there_had_been_no_audit():
     def train(audited):
+        keras.utils.clear_session()  # On Keras 3.12, seeding leaves the global generator running.
         model, logs = busy_model(), []
         for _ in range(2):
             if audited:
