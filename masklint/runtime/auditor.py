@@ -15,6 +15,7 @@ import numpy as np
 from masklint.errors import UsageError
 from masklint.runtime.batch import Axis, Batch, Side
 from masklint.runtime.checks import ALL_CHECKS
+from masklint.runtime.conditions import in_full_precision
 from masklint.runtime.data import is_dataset, read_dataset, with_declarations
 from masklint.runtime.experiment import Run
 from masklint.runtime.framework import Framework
@@ -88,7 +89,7 @@ def audit(
         if not subject.model.built:  # It stays built, as after any first call.
             with preserved(framework, subject.model, attributes=False):
                 subject.build(selection.batch)
-        with preserved(framework, subject.model):
+        with preserved(framework, subject.model), in_full_precision(framework):
             audited = _experiment(subject, selection, report, progress or (lambda _stage: None))
     kept = {axis.source for axis in audited.axes}
     report.inferred[:0] = [_describe(data, axis) for axis in data.axes if axis.source in kept]

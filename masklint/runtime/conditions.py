@@ -1,9 +1,9 @@
-"""Laboratory conditions: no dropout or noise, and weights that hide nothing."""
+"""Laboratory conditions: no dropout or noise, full precision, and weights that hide nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -45,6 +45,31 @@ def without_noise(framework: Framework) -> Iterator[None]:
             for name, draw in draws.items():
                 if hasattr(module, name):
                     stack.enter_context(patch.object(module, name, draw))
+        yield
+
+
+@contextmanager
+def in_full_precision(framework: Framework) -> Iterator[None]:
+    """GPUs multiply float32 with 10 bits at some shapes only, which would look like a leak."""
+    library = framework.library
+    with ExitStack() as stack:
+        if framework.backend == "jax":
+            stack.enter_context(library.default_matmul_precision("highest"))
+        elif framework.backend == "tensorflow":
+            config = library.config.experimental
+            allow = config.enable_tensor_float_32_execution
+            stack.callback(allow, config.tensor_float_32_execution_enabled())
+            allow(False)
+        else:
+            # Torch refuses to give these once a program has used its newer, finer switches.
+            with suppress(RuntimeError):
+                cudnn = library.backends.cudnn
+                stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+                cudnn.allow_tf32 = False
+            with suppress(RuntimeError):
+                if (chosen := library.get_float32_matmul_precision()) != "highest":
+                    stack.callback(library.set_float32_matmul_precision, chosen)
+                    library.set_float32_matmul_precision("highest")
         yield
 
 

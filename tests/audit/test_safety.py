@@ -148,6 +148,28 @@ def test_training_goes_on_as_if_there_had_been_no_audit():
     assert train(audited=True) == train(audited=False)
 
 
+def rounds_float32_products():
+    library = sys.modules[keras.backend.backend()]
+    if library.__name__ == "torch":
+        return library.backends.cudnn.allow_tf32
+    if library.__name__ == "jax":
+        return library.config.jax_default_matmul_precision != "highest"
+    return library.config.experimental.tensor_float_32_execution_enabled()
+
+
+def test_tensor_float_32_is_off_during_the_audit_only():
+    seen = []
+
+    class Witness(Transparent):
+        def call(self, x):
+            seen.append(rounds_float32_products())
+            return x
+
+    assert masklint.audit(tagger(Witness()), tokens(), tags()).ok
+    assert not seen[-1]
+    assert rounds_float32_products()
+
+
 def test_own_train_step_leaves_no_mark():
     model, *data = next(case for case in CASES if case.name == "own_train_step_mended").build()
     before = everything(model)
