@@ -4,11 +4,12 @@ Logits exist for one chunk of real rows at a time. The gradients are formed in t
 while that chunk is at hand, so the whole costs three matrix products over the real rows.
 """
 
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 from keras import ops
 
-from masklint.losses import autodiff, backends, lean, products, softmax
+from masklint.losses import autodiff, backends, lean, products, slabs
 from masklint.losses.backends import Kernel, Tensor
 from masklint.losses.chunks import State, fold_real_rows, is_at_most
 from masklint.losses.cross_entropy import weighted_cross_entropy
@@ -19,7 +20,7 @@ from masklint.losses.targets import Targets, as_rows, flat_targets, scores
 # that. On a CPU it needs few enough logits to stay near the cache; on a GPU, enough to outlast
 # the launching of its operations.
 _CPU_CHUNK_LOGITS = 2**22
-_CPU_CHUNK_ROWS = (256, 2048)
+_CPU_CHUNK_ROWS = (512 if backends.BACKEND == "tensorflow" else 256, 2048)
 _GPU_CHUNK_LOGITS = 2**25
 # Up to these sizes the loop costs more than it saves.
 _FEW_CLASSES = 128
@@ -79,9 +80,7 @@ def chunk_rows(kernel: Tensor) -> int:
     if backends.on_gpu(kernel):
         return max(_GPU_CHUNK_LOGITS // vocabulary, width)
     fewest, most = _CPU_CHUNK_ROWS
-    rows = min(max(_CPU_CHUNK_LOGITS // vocabulary, fewest), most)
-    # JAX and torch map large buffers anew on every call. TensorFlow keeps its own.
-    return 2 * rows if backends.BACKEND == "tensorflow" else rows
+    return min(max(_CPU_CHUNK_LOGITS // vocabulary, fewest), most)
 
 
 @autodiff.staged
@@ -117,43 +116,44 @@ def _chunked(
     mask: Tensor,
     weights: Tensor,
     hidden: Tensor,
-    kernel: Tensor,
-    bias: Tensor | None = None,
+    *projection: Tensor,
 ) -> tuple[Tensor, Kernel]:
     narrow, wide = dtype_of(hidden), dtype_of(weights)
     # One over the count would round, or vanish, in half precision. It is put back at the end.
     unit = ops.max(abs(weights), initial=0) if narrow != wide else 1.0
     shares = divide_by_count(weights, unit) if narrow != wide else weights
+    parts, has_bias = slabs.split(projection), len(projection) == 2
 
     def step(rows: Tensor, fresh: Tensor | None, state: State) -> State:
         inputs, classes = backends.take_rows(hidden, rows), backends.take_rows(labels, rows)
-        make_logits = partial(products.product, inputs, kernel, bias)
-        row_costs, d_logits = softmax.costs_and_gradient_in_place(make_logits, classes, narrow)
+        row_costs, gradients = slabs.costs_and_gradients(inputs, parts, classes)
         costs = backends.put_rows(state[0], rows, row_costs)
         if not training:
             return (costs,)
-        # The weights go on the narrow side of each product, which saves a pass over the logits.
-        scales = backends.take_rows(shares, rows)[:, None]
-        d_inputs = products.product(d_logits, lean.transpose(kernel)) * scales
-        if fresh is not None:
-            scales = ops.where(fresh[:, None], scales, 0.0)
-        factors = (inputs * scales,) if bias is None else (inputs * scales, scales)
-        sums = [
-            products.add_product(total, lean.transpose(lean.cast(factor, narrow)), d_logits)
-            for total, factor in zip(state[2:], factors, strict=True)
-        ]
-        return costs, backends.put_rows(state[1], rows, d_inputs), *sums
+        row_shares, totals = backends.take_rows(shares, rows)[:, None], iter(state[2:])
+        d_inputs, sums = [], []
+        for (d_logits, factors), (kernel, *_) in zip(gradients, parts, strict=True):
+            # The weights go on the narrow side of each product, which saves a pass over the logits.
+            scales = row_shares * factors
+            d_inputs.append(products.product(d_logits, lean.transpose(kernel)) * scales)
+            if fresh is not None:
+                scales = ops.where(fresh[:, None], scales, 0.0)
+            for side in (inputs * scales, scales) if has_bias else (inputs * scales,):
+                left = lean.transpose(lean.cast(side, narrow))
+                sums.append(products.add_product(next(totals), left, d_logits))
+        return costs, backends.put_rows(state[1], rows, reduce(add, d_inputs)), *sums
 
-    state: State = (backends.blank_like(weights, wide),)
+    state = [backends.blank_like(weights, wide)]
     if training:
-        summed = (kernel,) if bias is None else (kernel, bias[None])
-        state += backends.blank_like(hidden, wide), *(products.empty_sum(x, wide) for x in summed)
-    costs, *gradients = fold_real_rows(mask, chunk_rows(kernel), step, state)
+        state.append(backends.blank_like(hidden, wide))
+        state += [products.empty_sum(as_rows(each), wide) for part in parts for each in part]
+    costs, *gradients = fold_real_rows(mask, chunk_rows(projection[0]), step, tuple(state))
 
     def backward(upstream: Tensor) -> State:
-        factor = upstream * unit
-        d_hidden, d_kernel = (backends.scaled(each, factor, narrow) for each in gradients[:2])
-        d_bias = [each[0] * factor for each in gradients[2:]]
+        factor, sums = upstream * unit, gradients[1:]
+        d_hidden = backends.scaled(gradients[0], factor, narrow)
+        d_kernel = backends.scaled(slabs.join(sums[:: len(projection)]), factor, narrow)
+        d_bias = [slabs.join(sums[1::2])[0] * factor] if has_bias else []
         return None, None, costs * upstream, d_hidden, d_kernel, *d_bias
 
     return lean.dot(costs, weights), backward

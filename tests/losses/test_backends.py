@@ -137,7 +137,7 @@ def test_a_graph_function_nests_inside_xla_and_then_runs_without_it(width):
 @both_functions
 @pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
 def test_float64_stays_float64(width, mode):
-    problem = Problem.draw(3, 37, 2503, width)
+    problem = Problem.draw(3, 37, 4503, width)
     wide = Problem(problem.labels, problem.mask, [x.astype("float64") for x in problem.variables])
     assert_same_result(wide.run(mode), wide.reference(), tolerance=1e-12)
 

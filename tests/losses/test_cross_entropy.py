@@ -33,6 +33,7 @@ SIZES = {
     "fused-tiny": (2, 5, 7, 3),
     "fused-few-classes": (7, 331, 120, 5),
     "fused-large": (3, 37, 2503, 5),
+    "fused-slabs": (3, 37, 9001, 5),
 }
 every_size = pytest.mark.parametrize("size", SIZES.values(), ids=SIZES)
 every_mode = pytest.mark.parametrize("mode", MODES)
@@ -124,6 +125,23 @@ def test_classes_ruled_out_with_minus_infinity_cost_nothing(size, mode):
     problem.labels[problem.labels == 0] = 1
     problem.variables[-1][..., 0] = -np.inf
     assert_same_result(problem.run(mode), problem.reference())
+
+
+@every_mode
+@pytest.mark.parametrize("ruled_out", [slice(0, 6500), slice(2500, None)])
+def test_thousands_of_neighbouring_classes_can_be_ruled_out(mode, ruled_out):
+    problem = Problem.draw(*SIZES["fused-slabs"])
+    bias = problem.variables[-1]
+    bias[ruled_out] = -np.inf
+    allowed = np.flatnonzero(np.isfinite(bias)).astype("int32")
+    problem = replace(problem, labels=allowed[problem.labels % len(allowed)])
+    assert_same_result(problem.run(mode), problem.reference())
+
+
+def test_every_class_of_a_large_vocabulary_can_be_the_label():
+    problem = Problem.draw(1, 4200, 4200, 2, real=1)
+    problem = replace(problem, labels=np.arange(4200, dtype="int32")[None])
+    assert_same_result(problem.run(MODES[0]), problem.reference())
 
 
 @every_size
