@@ -121,6 +121,19 @@ def put_cells(matrix: Tensor, columns: Tensor, values: Tensor) -> Tensor:
     return ops.scatter_update(matrix, _cells(columns), values)
 
 
+def put_cells_of_chunk(matrix: Tensor, columns: Tensor, values: Tensor) -> Tensor:
+    """`put_cells` without the copy that TensorFlow's scatter makes, for a turn of `serial_loop`.
+
+    Outside a loop, graph optimisers could make `matrix` a constant, or the caller's own.
+    """
+    if BACKEND != "tensorflow" or under_xla():
+        return put_cells(matrix, columns, values)
+    shape = tf.shape(matrix)
+    cells = tf.range(shape[0]) * shape[1] + columns
+    flat = tf.raw_ops.InplaceUpdate(x=tf.reshape(matrix, (-1,)), i=cells, v=values)
+    return tf.ensure_shape(tf.reshape(flat, shape), matrix.shape)
+
+
 def scale_rows(matrix: Tensor, scales: Tensor, dtype: str) -> Tensor:
     """Consumes `matrix` and scales its rows. A scale of 0 clears the row, even of NaN.
 

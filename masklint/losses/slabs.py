@@ -68,7 +68,10 @@ def costs_and_gradients(
     matrices, cells, *by_row = zip(*found, strict=True)
     costs, factors, values = _merged(*map(ops.stack, by_row))
     return costs, [
-        Gradient(backends.put_cells(matrix, cells[index], values[index]), factors[index, :, None])
+        Gradient(
+            backends.put_cells_of_chunk(matrix, cells[index], values[index]),
+            factors[index, :, None],
+        )
         for index, matrix in enumerate(matrices)
     ]
 

@@ -1,5 +1,7 @@
 """What each backend's own transformations do with the kernels."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -120,6 +122,38 @@ def test_tensorflow_takes_variables_and_a_persistent_tape(width, traced):
     for _ in range(2):
         gradients = tape.gradient(value, variables)
         assert_same_result((numpy(value), map(numpy, gradients)), problem.reference())
+
+
+@only("tensorflow")
+@both_functions
+@pytest.mark.parametrize("real", [0.3, 1])
+@pytest.mark.parametrize(("constant", "vocabulary"), [(False, 2503), (True, 2503), (True, 200)])
+def test_a_graph_shares_nothing_between_two_losses_two_runs_or_with_its_caller(
+    width, real, constant, vocabulary
+):
+    import tensorflow as tf
+
+    first = Problem.draw(3, 37, vocabulary, width, real=real)
+    second = replace(first, labels=(first.labels + 1) % vocabulary)
+
+    @tf.function
+    def step(all_labels, mask, variables):
+        variables = [tf.constant(each) for each in first.variables] if constant else variables
+        results = []
+        for labels in all_labels:
+            with tf.GradientTape() as tape:
+                tape.watch(variables)
+                value = cross_entropy(labels, mask, *variables)
+            results.append((value, tape.gradient(value, variables)))
+        rows = tf.reshape(variables[0], (-1, variables[0].shape[-1]))
+        return results, tf.nn.softmax(rows) + 0 * value
+
+    for problems in [(first, second), (second, first)]:
+        mask, *variables = tensors(first)[1:]
+        results, own = step([tf.constant(each.labels) for each in problems], mask, variables)
+        for result, problem in zip(results, problems, strict=True):
+            assert_same_result(result, problem.reference())
+        assert_close(numpy(own).sum(axis=1), np.ones(3 * 37))
 
 
 @only("tensorflow")
