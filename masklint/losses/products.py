@@ -27,9 +27,11 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     if BACKEND == "torch":
         if _suits_onednn(left):
             return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
-        if bias is None:
-            return torch.mm(left, right, **_widening(left))
-        return torch.addmm(bias, left, right, **_widening(left))
+        if left.element_size() > 2:
+            return affine(left, right, bias)
+        # What `addmm` takes beside `out_dtype` differs between releases.
+        result = torch.mm(left, right, out_dtype=torch.float32)
+        return result if bias is None else result.add_(bias)
     if BACKEND == "jax":
         result = jax.numpy.matmul(left, right, preferred_element_type=wide_dtype(left))
     else:
@@ -57,9 +59,9 @@ def add_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return total + product(left, right)
     if not any(total.stride()):
         return product(left, right)
-    if _suits_onednn(left):
+    if _suits_onednn(left) or left.dtype != total.dtype:
         return total.add_(product(left, right))
-    return torch.addmm(total, left, right, out=total, **_widening(left))
+    return total.addmm_(left, right)
 
 
 def _multiplies_halves(tensor: Tensor) -> bool:
@@ -71,10 +73,6 @@ def _multiplies_halves(tensor: Tensor) -> bool:
             and torch.cuda.get_device_capability(tensor.device) >= (8, 0)
         )
     return BACKEND == "jax" and backends.on_gpu(tensor)
-
-
-def _widening(operand: Tensor) -> dict[str, object]:
-    return {"out_dtype": torch.float32} if operand.element_size() == 2 else {}
 
 
 def _suits_onednn(operand: Tensor) -> bool:

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from keras import ops
 
+from masklint.losses import products
+
 from .support import BACKEND, Problem, assert_close, assert_same_result, cross_entropy, numpy
 
 both_functions = pytest.mark.parametrize("width", [0, 5], ids=["logits", "fused"])
@@ -87,6 +89,28 @@ def test_torch_stays_exact_under_autocast_with_or_without_onednn(width, onednn, 
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", onednn)
     problem = Problem.draw(3, 1500 if width else 37, 2503, width)
     assert_same_result(problem.run("eager", under_autocast), problem.reference())
+
+
+@only("torch")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_torch_sums_halves_in_float32_given_the_product_that_cuda_has(dtype, monkeypatch):
+    import torch
+
+    seen = set()
+
+    def widening_mm(left, right, *, out_dtype):
+        seen.update((left.dtype, right.dtype))
+        return left.to(out_dtype) @ right.to(out_dtype)
+
+    monkeypatch.setattr(torch, "mm", widening_mm)
+    monkeypatch.setattr(products, "_multiplies_halves", lambda tensor: True)
+    problem = Problem.draw(5, 901, 303, 8, real=0.9)
+    halves = [ops.cast(each, dtype) for each in problem.with_junk(np.nan).variables]
+    expected = replace(problem, variables=tuple(map(numpy, halves))).reference()
+    actual = replace(problem, variables=halves).run("eager")
+    assert seen == {getattr(torch, dtype)}
+    assert_close(actual[0], expected[0])
+    assert_same_result(actual, expected, 2**-7)
 
 
 @both_functions
