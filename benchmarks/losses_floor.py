@@ -1,4 +1,4 @@
-"""The most that any exact loss could gain: the peer's time over that of the unavoidable work.
+"""About the most that an exact loss could gain: the peer's time over the unavoidable work's.
 
 For the fused loss that is three matrix products over the real rows. On ready-made logits it is
 filling a new array of their size, which is the gradient.

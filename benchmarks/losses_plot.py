@@ -45,8 +45,8 @@ def main(path: str) -> None:
                     label=f"{'masklint' if side == 'ours' else peer}, {mode}",
                 )
             axes.set(title=f"{title}, {backend}", ylabel="ms", ylim=(0, None))
-            axes.legend(fontsize="small")
         column[-1].set_xlabel("padding, % of positions")
+        column[-1].legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
     figure.suptitle("Forward and backward on CPU: 2,048 positions, vocabulary 8,000, width 256")
     figure.savefig(path, dpi=100)
 
