@@ -61,7 +61,7 @@ def _fold_fixed_sizes(mask: Tensor, limit: int, step: Step, state: State) -> Sta
     order = ops.scatter(slots[:, None], ops.arange(length, dtype="int32"), (length + 1,))
     # JAX's symbolic dimensions, which are neither of the two, cannot be divided.
     size = _even_size(length, limit) if isinstance(length, int) or ops.is_tensor(length) else limit
-    quarter = _divide_up(size, 4)
+    quarter = divide_up(size, 4)
     start, state = run(ops.zeros((), "int32"), count - size + quarter, size, state)
     return run(start, count, quarter, state)[1]
 
@@ -78,8 +78,8 @@ def is_at_most(size: object, limit: int) -> bool:
 
 def _even_size(total: Tensor, limit: int) -> Tensor:
     """The size of the fewest equal chunks of at most `limit` rows that hold `total` rows."""
-    return _divide_up(total, abs(total - 1) // limit + 1)
+    return divide_up(total, abs(total - 1) // limit + 1)
 
 
-def _divide_up(total: Tensor, parts: Tensor) -> Tensor:
+def divide_up(total: Tensor, parts: Tensor) -> Tensor:
     return (total + parts - 1) // parts

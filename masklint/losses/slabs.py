@@ -12,7 +12,7 @@ from keras import ops
 
 from masklint.losses import backends, lean, products, softmax
 from masklint.losses.backends import BACKEND, Tensor
-from masklint.losses.chunks import State
+from masklint.losses.chunks import State, divide_up
 from masklint.losses.masks import dtype_of
 
 _SLAB_CLASSES = 4096
@@ -32,9 +32,9 @@ class Gradient(NamedTuple):
 def split(projection: State) -> list[State]:
     """The kernel and any bias, cut into slabs."""
     kernel = projection[0]
-    count = min(-(-kernel.shape[1] // _SLAB_CLASSES), _MOST_SLABS)
-    # Torch works in place, and XLA would take seconds longer to compile for little gain.
-    if count == 1 or BACKEND == "torch" or backends.under_xla() or backends.on_gpu(kernel):
+    count = min(divide_up(kernel.shape[1], _SLAB_CLASSES), _MOST_SLABS)
+    # XLA would take seconds longer to compile for little gain.
+    if count == 1 or _takes_plain_softmax(kernel) or backends.under_xla():
         return [projection]
     cuts = [kernel.shape[1] * index // count // 16 * 16 for index in range(1, count)]
     return list(zip(*(ops.split(each, cuts, axis=-1) for each in projection), strict=True))
@@ -48,9 +48,9 @@ def costs_and_gradients(
     inputs: Tensor, slabs: list[State], labels: Tensor
 ) -> tuple[Tensor, list[Gradient]]:
     """Each row's cost, and its gradient for each slab in the type of `inputs`."""
-    # Half precision, which only GPUs multiply in, has no room for an unnormalised gradient.
-    if BACKEND == "torch" or backends.on_gpu(inputs):
-        make_logits = partial(products.product, inputs, *slabs[0])
+    if _takes_plain_softmax(inputs):
+        (whole,) = slabs
+        make_logits = partial(products.product, inputs, *whole)
         costs, matrix = softmax.costs_and_gradient_in_place(make_logits, labels, dtype_of(inputs))
         return costs, [Gradient(matrix, 1.0)]
 
@@ -74,6 +74,11 @@ def costs_and_gradients(
         )
         for index, matrix in enumerate(matrices)
     ]
+
+
+def _takes_plain_softmax(tensor: Tensor) -> bool:
+    """Torch works in place, and a GPU's half precision has no room for an unnormalised gradient."""
+    return BACKEND == "torch" or backends.on_gpu(tensor)
 
 
 def _merged(holds_label: Tensor, chosen: Tensor, peaks: Tensor, sums: Tensor) -> State:

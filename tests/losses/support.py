@@ -18,6 +18,8 @@ MODES = {
 }[BACKEND]
 COSTS = np.array([[3.1, 4.1, 5.9, 2.6, 5.3, 5.8]], "float32")
 MASK = np.array([[1, 1, 1, 0, 0, 0]])
+# A gradient is rounded to the type of its input. On a GPU, so are the factors that it is made of.
+GRADIENT_TOLERANCES = {"float32": 2e-5, "float16": 2**-10, "bfloat16": 2**-7}
 
 
 def quick(examples):

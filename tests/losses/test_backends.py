@@ -9,7 +9,15 @@ from keras import ops
 
 from masklint.losses import products
 
-from .support import BACKEND, Problem, assert_close, assert_same_result, cross_entropy, numpy
+from .support import (
+    BACKEND,
+    GRADIENT_TOLERANCES,
+    Problem,
+    assert_close,
+    assert_same_result,
+    cross_entropy,
+    numpy,
+)
 
 both_functions = pytest.mark.parametrize("width", [0, 5], ids=["logits", "fused"])
 
@@ -110,7 +118,7 @@ def test_torch_sums_halves_in_float32_given_the_product_that_cuda_has(dtype, mon
     actual = replace(problem, variables=halves).run("eager")
     assert seen == {getattr(torch, dtype)}
     assert_close(actual[0], expected[0])
-    assert_same_result(actual, expected, 2**-7)
+    assert_same_result(actual, expected, GRADIENT_TOLERANCES[dtype])
 
 
 @both_functions

@@ -14,6 +14,7 @@ from masklint.losses import backends, linear_cross_entropy
 
 from .support import (
     BACKEND,
+    GRADIENT_TOLERANCES,
     MODES,
     Problem,
     assert_close,
@@ -38,8 +39,6 @@ SIZES = {
 every_size = pytest.mark.parametrize("size", SIZES.values(), ids=SIZES)
 every_mode = pytest.mark.parametrize("mode", MODES)
 both_functions = pytest.mark.parametrize("width", [0, 3], ids=["logits", "fused"])
-# A gradient is rounded to the type of its input. On a GPU, so are the factors that it is made of.
-GRADIENT_TOLERANCES = {"float32": 2e-5, "float16": 2**-10, "bfloat16": 2**-7}
 seeds = st.integers(0, 2**16)
 
 
