@@ -1,5 +1,6 @@
 """Errors that end in a message instead of a traceback."""
 
+import errno
 from collections.abc import Iterable
 
 TOO_COMPLEX = "not checked: the code nests too deeply, or is too large for the memory"
@@ -15,6 +16,10 @@ class SourceError(Exception):
     def __init__(self, message: str, line: int = 1, column: int = 1) -> None:
         super().__init__(message)
         self.line, self.column = line, column
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

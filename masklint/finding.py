@@ -52,3 +52,4 @@ class Finding(NamedTuple):
     layer: str = ""  # Audit only: the layer's path, such as "encoder/pool", or "loss".
     scope: str = ""  # Linter only: the enclosing class and function, such as "Tagger.call".
     excerpt: str = ""  # Linter only: the text of the span.
+    harmless: bool = False  # Linter only: it does no harm here, so only --pedantic shows it.

@@ -1,15 +1,44 @@
-"""Colour, progress, and text that is safe to show."""
+"""Colour, wrapping, progress, and text that is safe to show."""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
+from functools import lru_cache
 from typing import TextIO
+
+WIDTH = 100
+_STYLES = {
+    "error": "1;31",
+    "warning": "1;33",
+    "success": "1;32",
+    "note": "36",
+    "bold": "1",
+    "faint": "2",
+    "removed": "31",
+    "added": "32",
+}
 
 
 def wants_colour(stream: TextIO) -> bool:
     return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb" and stream.isatty()
+
+
+def paint(style: str, text: str, colour: bool) -> str:
+    """`style` is a severity, another key of `_STYLES`, or empty for plain text."""
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour and style else text
+
+
+@lru_cache(256)
+def paragraph(heading: str, text: str, indent: int = 10) -> str:
+    """`text`, made printable and wrapped, in a column to the right of its heading."""
+    from textwrap import TextWrapper
+
+    first = f"  {heading}: ".ljust(indent)
+    wrapper = TextWrapper(WIDTH, first, " " * indent, break_long_words=False)
+    wrapper.break_on_hyphens = False
+    return wrapper.fill(printable(text))
 
 
 def printable(text: str) -> str:

@@ -22,10 +22,10 @@ from masklint.analysis.outline import (
     is_conditional,
 )
 from masklint.errors import SourceError
-from masklint.sources.cache import Digests, digest
 from masklint.sources.document import Document
-from masklint.sources.files import read_bytes
+from masklint.sources.files import digest
 from masklint.sources.source import Source
+from masklint.sources.store import Digests, Store
 
 _LIBRARIES = frozenset(
     {"keras", "keras_core", "tf_keras", "tensorflow", "torch", "jax", "numpy", "optax", "flax"}
@@ -88,7 +88,8 @@ Target = External | Package | Variable | Function | Class | None
 class Modules:
     """Parsed files, shared by every file that one process checks."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store | None = None) -> None:
+        self.store = store or Store()
         self._loaded: dict[str, tuple[str, Module | SourceError]] = {}
         self._characters = 0
 
@@ -100,7 +101,7 @@ class Modules:
         entry = self._loaded.pop(path, None)
         if entry is None:
             try:
-                return self.put(path, read_bytes(path))
+                return self.put(path, self.store.read(path))
             except SourceError as error:
                 entry = "", error.with_traceback(None)
         self._loaded[path] = entry  # The most recently used come last.

@@ -7,9 +7,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TextIO
 
 from masklint import __version__
-from masklint.errors import UsageError
+from masklint.errors import UsageError, is_disk_full
 
 COMMANDS = {
     "check": "lint source files and notebooks (the default)",
@@ -40,9 +41,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"masklint: {error}", file=sys.stderr)
         return 2
     except BrokenPipeError:
-        # Python flushes again at exit, which would print a second error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard(sys.stdout)
         return 1
+    except OSError as error:
+        if not is_disk_full(error):
+            raise
+        _discard(sys.stdout)
+        try:
+            print(f"masklint: cannot write: {error.strerror}", file=sys.stderr, flush=True)
+        except OSError:
+            _discard(sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def _discard(stream: TextIO) -> None:
+    """Python flushes the stream again at exit, which would print a second error."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from masklint.errors import UsageError
 from masklint.finding import Finding
 from masklint.identity import essence, one_line
-from masklint.linter.job import Job
+from masklint.linter.job import UNCHECKED, Job
 from masklint.sources.files import relative, replace_file
 
 FORMAT_VERSION = 1
@@ -42,13 +42,16 @@ class Baseline:
         return Entry(path, finding.code, finding.scope, one_line(finding.excerpt))
 
     def new(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Each entry parks one finding, so a second copy of an old bug is new."""
+        """Each entry parks one finding, so a second copy of an old bug is new.
+
+        A file that was not checked is never parked, since any number of bugs could hide in it.
+        """
         seen: Counter[tuple[str, ...]] = Counter()
         found = []
         for finding in findings:
             key = self._entry(finding).key
             seen[key] += 1
-            if seen[key] > self._counts[key]:
+            if seen[key] > self._counts[key] or finding.code in UNCHECKED:
                 found.append(finding)
         return found
 
@@ -63,7 +66,7 @@ class Baseline:
         ]
 
     def stale(self, findings: Sequence[Finding], jobs: Sequence[Job]) -> list[Entry]:
-        present = Counter(self._entry(finding).key for finding in findings)
+        present = Counter(self._entry(f).key for f in findings if f.code not in UNCHECKED)
         stale = []
         for entry, is_judged in zip(
             self._entries, self._judged(_fully_checked(jobs, findings)), strict=True
@@ -79,7 +82,9 @@ class Baseline:
         kept = Counter(
             e for e, is_judged in zip(self._entries, judged, strict=True) if not is_judged
         )
-        found = Counter(self._entry(finding) for finding in findings if finding.code != "MSK003")
+        found = Counter(
+            self._entry(finding) for finding in findings if finding.code not in UNCHECKED
+        )
         entries = sorted((kept | found).elements())
         rows = ",".join(f"\n    {json.dumps(e._asdict(), ensure_ascii=False)}" for e in entries)
         text = f'{{\n  "version": {FORMAT_VERSION},\n  "findings": [{rows}\n  ]\n}}\n'
@@ -92,7 +97,7 @@ class Baseline:
 
 def _fully_checked(jobs: Sequence[Job], findings: Sequence[Finding]) -> list[Job]:
     """A file that does not parse says nothing about the bugs that were parked in it."""
-    failed = {finding.path for finding in findings if finding.code in ("MSK001", "MSK003")}
+    failed = {finding.path for finding in findings if finding.code in UNCHECKED}
     return [job._replace(codes=("MSK001",)) if job.path in failed else job for job in jobs]
 
 

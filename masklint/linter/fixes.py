@@ -16,10 +16,11 @@ from masklint.linter.engine import check_file
 from masklint.linter.job import Job
 from masklint.linter.workers import with_deep_stack
 from masklint.sources.document import Document
+from masklint.sources.store import Store
 
 _MAX_ROUNDS = 10
 _MAX_TRIED_ALONE = 30
-Unparked = Callable[[list[Finding]], list[Finding]]
+Shown = Callable[[list[Finding]], list[Finding]]
 
 
 class Mended(NamedTuple):
@@ -29,11 +30,11 @@ class Mended(NamedTuple):
 
 
 class Fixer:
-    """`unparked` drops the findings that a baseline holds, which are not fixed."""
+    """`shown` drops the findings that are parked or hidden, which are not fixed."""
 
-    def __init__(self, unsafe: bool, unparked: Unparked) -> None:
-        self._unsafe, self._unparked = unsafe, unparked
-        self._modules = Modules()
+    def __init__(self, unsafe: bool, shown: Shown, store: Store) -> None:
+        self._unsafe, self._shown = unsafe, shown
+        self._modules = Modules(store)
 
     def applies(self, finding: Finding) -> bool:
         return finding.fix is not None and (finding.fix.safe or self._unsafe)
@@ -41,7 +42,7 @@ class Fixer:
     def mend(self, job: Job) -> Mended | None:
         """The file as it would be. Nothing is written."""
         try:
-            before = Document(job.path)
+            before = Document(job.path, self._modules.store.read(job.path))
             if before.saved.encode(before.encoding) != before.raw:
                 return None  # Its encoding has two spellings for some character.
             return with_deep_stack(lambda: self._mend(job, before))
@@ -70,7 +71,7 @@ class Fixer:
         wanted: Callable[[Finding], bool],
     ) -> tuple[Document, list[Finding]]:
         for _ in range(_MAX_ROUNDS):
-            chosen = (f.fix for f in self._unparked(findings) if self.applies(f) and wanted(f))
+            chosen = (f.fix for f in self._shown(findings) if self.applies(f) and wanted(f))
             edits = _compatible(fix for fix in chosen if fix)
             if not edits:
                 break

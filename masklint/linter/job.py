@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from masklint.finding import Finding
-from masklint.sources.cache import Digests
+from masklint.sources.store import Digests
 from masklint.sources.versions import Versions
 
+UNCHECKED = ("MSK001", "MSK003")  # The codes which say that a file was not checked in full.
 COLLECT_EVERY = 700_000  # Objects. Trees have many, which the collector would scan again and again.
 
 
@@ -18,6 +19,7 @@ class Job(NamedTuple):
     roots: tuple[str, ...]  # Where imports start.
     codes: tuple[str, ...]
     versions: Versions
+    root: str = ""  # The project, in which callers are looked for.
 
 
 class Outcome(NamedTuple):

@@ -7,17 +7,25 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache
 
-from masklint.catalogue import PACKAGE_FOLDER, RULES_FOLDER, linter_codes
+from masklint.catalogue import linter_codes
 from masklint.errors import TOO_COMPLEX
 from masklint.finding import Finding
-from masklint.linter.job import Job
-from masklint.sources.cache import Cache, digest
-from masklint.sources.discovery import import_roots
+from masklint.linter.job import UNCHECKED, Job
+from masklint.sources.discovery import Roots
+from masklint.sources.files import digest
+from masklint.sources.requirements import Release, declared_releases
 from masklint.sources.settings import Settings
-from masklint.sources.versions import declared_versions, parse_version
+from masklint.sources.store import Store
+from masklint.sources.versions import parse_version, versions_of
 
 
-def jobs_for(files: Sequence[str], settings_of: Callable[[str], Settings]) -> list[Job]:
+def jobs_for(
+    files: Sequence[str], settings_of: Callable[[str], Settings], named: Sequence[str] = ()
+) -> list[Job]:
+    """`named` are the paths that the user gave."""
+    roots = Roots(named)
+    releases: dict[str, list[Release]] = {}
+
     @cache
     def codes(settings: Settings) -> tuple[str, ...]:
         return tuple(code for code in linter_codes() if _is_on(code, settings))
@@ -25,23 +33,31 @@ def jobs_for(files: Sequence[str], settings_of: Callable[[str], Settings]) -> li
     @cache
     def job_in(folder: str) -> Job:
         settings = settings_of(folder)
-        given = settings.keras_version
-        versions = parse_version(given) if given else declared_versions(folder)
-        return Job("", import_roots(folder, settings), codes(settings), versions)
+        if settings.keras_version:
+            versions = parse_version(settings.keras_version)
+        else:
+            versions = versions_of(declared_releases(folder, releases))
+        imports, root = roots.for_imports(folder, settings), roots.searched_from(folder)
+        return Job("", imports, codes(settings), versions, root)
 
-    return [job_in(os.path.dirname(file))._replace(path=file) for file in files]
+    return [Job(file, *job_in(os.path.dirname(file))[1:]) for file in files]
 
 
 def _is_on(code: str, settings: Settings) -> bool:
     """A file that was not checked must not pass for clean, whatever is selected."""
-    if code in ("MSK001", "MSK003"):
+    if code in UNCHECKED:
         return settings._replace(select=("", *settings.select)).enables(code)
     return settings.enables(code)
 
 
-def lint(jobs: Sequence[Job], use_cache: bool, progress: Callable[[int], None]) -> list[Finding]:
-    folders = [os.path.join(PACKAGE_FOLDER, name) for name in ("", "analysis", "linter", "sources")]
-    stored = Cache([*folders, RULES_FOLDER]) if use_cache else None
+def lint(
+    jobs: Sequence[Job], store: Store, use_cache: bool, progress: Callable[[int], None]
+) -> list[Finding]:
+    stored = None
+    if use_cache:
+        from masklint.linter.cache import Cache
+
+        stored = Cache(store)
     found: dict[str, list[Finding]] = {}
     if stored:
         answers = ((job.path, stored.get(job.path, _context(job[1:]))) for job in jobs)
@@ -50,7 +66,7 @@ def lint(jobs: Sequence[Job], use_cache: bool, progress: Callable[[int], None]) 
     if remaining:
         from masklint.linter.workers import check_all  # A run from the cache needs no analysis.
 
-        with closing(check_all(remaining)) as outcomes:
+        with closing(check_all(remaining, store)) as outcomes:
             for job, (findings, files) in outcomes:
                 found[job.path] = findings
                 progress(len(found))

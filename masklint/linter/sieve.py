@@ -1,47 +1,74 @@
-"""Rules files out by their bytes, so that most need no tree and some runs load no analysis."""
+"""Rules files out by their words, so that most are never parsed and some runs load no analysis."""
 
 from __future__ import annotations
 
-import symtable
-import warnings
-from importlib.util import decode_source
+import re
 from typing import TYPE_CHECKING
 
 from masklint.analysis.words import may_have_findings
 from masklint.errors import SourceError
+from masklint.finding import Finding
 from masklint.linter.job import Job, Outcome
-from masklint.sources.cache import digest
-from masklint.sources.files import is_notebook, read_bytes
+from masklint.sources.files import digest
+from masklint.sources.store import Store, code_of
 
 if TYPE_CHECKING:
     from masklint.analysis.project import Modules
 
+_SUPPRESSION_WORDS = (b"masklint:", b"MSK")
+# Code that does not parse can hide a finding only if it masks, pads, or builds or trains a model.
+_TELLING_CODE = (
+    rb"(?i:mask)\w*[ \t]*[=*,.:()\[\]]|[*=][ \t]*\w*mask"
+    rb"|\bpad(ded)?_\w+[ \t]*\(|padding[ \t]*=[ \t]*(True|.p[or])"
+    rb"|\blayers\.|\bdef (call|\w*loss\w*)\(|\bclass \w+\([\w.]*(Layer|Model|Loss)\)"
+    rb"|(\bEmbedding|LSTM|GRU|RNN|Attention|1D|\bSequential|TextVectorization)[ \t]*\("
+)
+
 
 class Sieve:
-    def __init__(self) -> None:
+    def __init__(self, store: Store | None = None) -> None:
+        self._store = store or Store()
         self._modules: Modules | None = None
 
+    def forget(self, path: str) -> None:
+        """For a file that has changed since it was last read."""
+        if self._modules:
+            self._modules.forget(path)
+
     def check(self, job: Job) -> Outcome:
-        if not is_notebook(job.path) and (seen := _digest_if_clean(job.path)):
-            return Outcome([], {job.path: seen})
+        try:
+            raw = self._store.read(job.path)
+        except SourceError:
+            return self._analysed(job)  # Nothing is known of the file, so the cause is reported.
+        code = _searchable(job.path, raw)
+        if not may_have_findings(code) and not any(map(code.__contains__, _SUPPRESSION_WORDS)):
+            return Outcome([], {job.path: digest(raw)})
+        findings, files = self._analysed(job)
+        kept = [f for f in findings if f.code != "MSK001" or _could_hide_a_finding(f, raw, code)]
+        return Outcome(kept, files)
+
+    def _analysed(self, job: Job) -> Outcome:
         from masklint.analysis.project import Modules
         from masklint.linter.engine import check_file
 
-        self._modules = self._modules or Modules()
+        self._modules = self._modules or Modules(self._store)
         self._modules.trim()
         return check_file(job, self._modules)
 
 
-def _digest_if_clean(path: str) -> str:
-    """Empty unless the file is valid Python that has nothing to do with masks."""
+def _searchable(path: str, raw: bytes) -> bytes:
     try:
-        raw = read_bytes(path)
-        if may_have_findings(raw):
-            return ""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            # Parses without making Python objects of the tree, and so faster than `ast`.
-            symtable.symtable(decode_source(raw), path, "exec")
-    except (SourceError, SyntaxError, ValueError, LookupError, RecursionError, MemoryError):
-        return ""  # The full check names the cause.
-    return digest(raw)
+        code = code_of(path, raw)
+    except SourceError:
+        code = raw
+    return code.replace(b"\0", b"")  # Python refuses UTF-16, whose words would otherwise not show.
+
+
+def _could_hide_a_finding(unread: Finding, raw: bytes, code: bytes) -> bool:
+    if unread.message.startswith("not checked"):  # It parses, but is past a limit.
+        return True
+    if unread.span.cell:
+        from masklint.sources.document import Document
+
+        code = Document(unread.path, raw).text(unread.span.cell).encode(errors="replace")
+    return re.search(_TELLING_CODE, re.sub(rb"(?m)^[ \t]*#.*", b"", code)) is not None

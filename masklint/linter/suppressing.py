@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 from masklint.catalogue import linter_codes
 from masklint.errors import nearest
 from masklint.finding import Edit, Finding, Fix
+from masklint.linter.suppressions import Suppression, read_suppressions
 from masklint.sources.source import Source
-from masklint.sources.suppressions import Suppression, read_suppressions
 
 
 def without_suppressed(
@@ -48,7 +48,7 @@ def _unused(
     if not (idle or (not suppression.codes and not used and set(enabled) == set(known))):
         return None
     message = f"this comment suppresses no {' or '.join(idle) or 'finding'}"
-    can_go = len(idle) == len(suppression.codes) and not suppression.is_noqa
+    can_go = len(idle) == len(suppression.codes) and suppression.is_removable
     fix = _removal(suppression, source) if can_go else None
     return Finding(
         "MSK002", "warning", message, span=suppression.span, advice="Delete it.", fix=fix

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from masklint.linter.job import COLLECT_EVERY, Job, Outcome, internal_error
 from masklint.linter.sieve import Sieve
+from masklint.sources.store import Store
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -67,7 +68,7 @@ def _failed(job: Job, cause: str) -> Outcome:
     return Outcome([internal_error(job.path, cause)], {})
 
 
-def check_all(jobs: Sequence[Job]) -> Generator[tuple[Job, Outcome], None, None]:
+def check_all(jobs: Sequence[Job], store: Store) -> Generator[tuple[Job, Outcome], None, None]:
     batches: list[list[Job]] = [[]]
     total = 0
     for job in jobs:
@@ -78,14 +79,16 @@ def check_all(jobs: Sequence[Job]) -> Generator[tuple[Job, Outcome], None, None]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = min(cores or 1, _MAX_WORKERS, total // _BYTES_PER_WORKER)
     if workers < 2:
-        sieve = Sieve()
+        sieve = Sieve(store)
         for batch in batches:
             yield from zip(batch, with_deep_stack(partial(_check_batch, batch, sieve)), strict=True)
     else:
-        yield from _in_processes(batches, workers)
+        yield from _in_processes(batches, workers, store)
 
 
-def _in_processes(batches: list[list[Job]], workers: int) -> Iterator[tuple[Job, Outcome]]:
+def _in_processes(
+    batches: list[list[Job]], workers: int, store: Store
+) -> Iterator[tuple[Job, Outcome]]:
     """Each worker has its own pipe, so the death of one names the very batch that caused it."""
     from multiprocessing import get_context
     from multiprocessing.connection import wait
@@ -106,7 +109,9 @@ def _in_processes(batches: list[list[Job]], workers: int) -> Iterator[tuple[Job,
         while pending or running:
             while pending and len(running) < workers:
                 ours, theirs = context.Pipe()
-                processes.append(context.Process(target=_serve, args=(theirs, ours), daemon=True))
+                processes.append(
+                    context.Process(target=_serve, args=(theirs, ours, store), daemon=True)
+                )
                 processes[-1].start()
                 theirs.close()
                 give(ours, processes[-1])
@@ -133,11 +138,11 @@ def _in_processes(batches: list[list[Job]], workers: int) -> Iterator[tuple[Job,
             process.join()
 
 
-def _serve(pipe: Connection, parents_end: Connection) -> None:
+def _serve(pipe: Connection, parents_end: Connection, store: Store) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers.
     parents_end.close()
     gc.set_threshold(COLLECT_EVERY)
-    sieve = Sieve()
+    sieve = Sieve(store)
 
     def serve() -> None:
         while True:

@@ -4,19 +4,31 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from masklint.errors import UsageError
 from masklint.finding import Finding
-from masklint.sources.files import replace_file
+from masklint.report.places import Places
+from masklint.sources.files import read_bytes, replace_file
 
-FORMATS = ("text", "json", "sarif", "github", "gitlab")
+FORMATS = ("text", "concise", "json", "sarif", "github", "gitlab")
+_FOR_CI = ("sarif", "github", "gitlab")
 
 
-def render(format_name: str, findings: Sequence[Finding]) -> str:
+def render(
+    format_name: str,
+    findings: Sequence[Finding],
+    colour: bool = False,
+    read: Callable[[str], bytes] = read_bytes,
+) -> str:
     """Paths in the findings are absolute, or relative to the working folder."""
-    text: str = import_module(f"masklint.report.{format_name}").render(findings)
+    module, places = (
+        import_module(f"masklint.report.{format_name}"),
+        Places(format_name in _FOR_CI, read),
+    )
+    options = {"colour": colour} if format_name == "text" else {}
+    text: str = module.render(findings, places, **options)
     return text
 
 

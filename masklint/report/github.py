@@ -14,8 +14,7 @@ from masklint.terminal import counted, printable
 _SUMMARY_ROWS = 500  # GitHub drops a summary of more than 1 MiB.
 
 
-def render(findings: Sequence[Finding]) -> str:
-    places = Places(from_repository=True)
+def render(findings: Sequence[Finding], places: Places) -> str:
     summary_file = os.environ.get("GITHUB_STEP_SUMMARY")
     if summary_file and findings:
         try:

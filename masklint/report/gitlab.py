@@ -10,8 +10,7 @@ from masklint.report.json import array
 from masklint.report.places import Places, full_message
 
 
-def render(findings: Sequence[Finding]) -> str:
-    places = Places(from_repository=True)
+def render(findings: Sequence[Finding], places: Places) -> str:
     named = [(places.name(finding.path), finding) for finding in findings]
     return array(
         {

@@ -15,8 +15,7 @@ def array(items: Iterable[object]) -> str:
     return f"[\n{lines}\n]\n" if lines else "[]\n"
 
 
-def render(findings: Sequence[Finding]) -> str:
-    places = Places()
+def render(findings: Sequence[Finding], places: Places) -> str:
     return array(_item(finding, places) for finding in findings)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from masklint.errors import SourceError
 from masklint.finding import Finding, Span
-from masklint.sources.files import ancestors, relative
+from masklint.sources.files import ancestors, read_bytes, relative
+from masklint.terminal import printable
 
 if TYPE_CHECKING:
     from masklint.sources.document import Document
@@ -17,7 +19,10 @@ if TYPE_CHECKING:
 class Places:
     """Names paths from the working folder, or from the repository's root as CI services want."""
 
-    def __init__(self, from_repository: bool = False) -> None:
+    def __init__(
+        self, from_repository: bool = False, read: Callable[[str], bytes] = read_bytes
+    ) -> None:
+        self._read = read
         self._start = os.getcwd()
         if from_repository:
             roots = (up for up in ancestors(self._start) if os.path.exists(f"{up}/.git"))
@@ -32,9 +37,17 @@ class Places:
         from masklint.sources.document import Document
 
         try:
-            return Document(path)
+            return Document(path, self._read(path))
         except SourceError:
             return None
+
+    def label(self, path: str, span: Span) -> str:
+        """`path:line:column`, as a line of text may begin."""
+        name = printable(self.name(path))
+        if name.lstrip().startswith("::"):  # A CI runner would take the line for a command.
+            name = f"./{name}"
+        cell = f":cell {span.cell}" if span.cell else ""
+        return f"{name}{cell}:{span.line}:{span.column}"
 
     def in_file(self, path: str, span: Span) -> Span:
         """A place in a notebook's cell becomes the line of JSON that holds it."""

@@ -19,8 +19,7 @@ _MAX_RESULTS = 25_000  # GitHub rejects a run with more.
 Json = dict[str, object]
 
 
-def render(findings: Sequence[Finding]) -> str:
-    places = Places(from_repository=True)
+def render(findings: Sequence[Finding], places: Places) -> str:
     named = [(places.name(finding.path), finding) for finding in findings]
     pairs = list(zip(findings, fingerprints(named), strict=True))
     pairs.sort(key=lambda pair: pair[0].severity if len(pairs) > _MAX_RESULTS else "")

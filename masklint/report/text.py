@@ -2,46 +2,37 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING
 from unicodedata import combining, east_asian_width
 
-from masklint.finding import Finding, Fix, Note, Span
+from masklint.finding import Finding, Fix, Note
 from masklint.report.places import Places
-from masklint.terminal import printable
+from masklint.terminal import paint, paragraph, printable
 
 if TYPE_CHECKING:
     from masklint.sources.document import Document
 
-_STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "bold": "1", "-": "31", "+": "32"}
+_SIGNS = {"-": "removed", "+": "added"}
 _MAX_LINE = 200
 _INDENT = " " * 10
 
 
-def render(findings: Sequence[Finding], colour: bool = False) -> str:
-    report = _Report(colour)
+def render(findings: Sequence[Finding], places: Places, colour: bool = False) -> str:
+    report = _Report(places, colour)
     return "".join("\n".join(report.lines(finding)) + "\n\n" for finding in findings)
 
 
 class _Report:
-    def __init__(self, colour: bool) -> None:
-        self._colour, self._places = colour, Places()
+    def __init__(self, places: Places, colour: bool) -> None:
+        self._colour, self._places = colour, places
 
     def _paint(self, style: str, text: str) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour else text
-
-    def _place(self, path: str, span: Span) -> str:
-        name = printable(self._places.name(path))
-        if name.lstrip().startswith("::"):  # A CI runner would take the line for a command.
-            name = f"./{name}"
-        cell = f":cell {span.cell}" if span.cell else ""
-        return f"{name}{cell}:{span.line}:{span.column}"
+        return paint(style, text, self._colour)
 
     def lines(self, finding: Finding) -> Iterator[str]:
-        place = self._paint("bold", self._place(finding.path, finding.span))
+        place = self._paint("bold", self._places.label(finding.path, finding.span))
         kind = self._paint(finding.severity, f"{finding.severity} {finding.code}")
         yield f"{place}: {kind}: {printable(finding.message)}"
         own = Note(finding.path, finding.span, finding.label)
@@ -51,15 +42,17 @@ class _Report:
             marks = [(own, finding.severity), *((note, "note") for note in near)]
             yield from self._frame(document, sorted(marks))
         details = [
-            ("note", f"{self._place(*n[:2])}: {n.text}") for n in finding.notes if n not in near
+            ("note", f"{self._places.label(*n[:2])}: {n.text}")
+            for n in finding.notes
+            if n not in near
         ]
         details += [("effect", finding.effect), ("fix", finding.advice)]
         if any(text for _, text in details):
             yield ""
-        yield from (_paragraph(heading, text) for heading, text in details if text)
+        yield from (paragraph(heading, text) for heading, text in details if text)
         if finding.fix and document:
             for sign, line in _preview(document, finding.fix):
-                yield _INDENT + self._paint(sign, f"{sign} {_shown(line)}".rstrip())
+                yield _INDENT + self._paint(_SIGNS[sign], f"{sign} {_shown(line)}".rstrip())
             yield f"{_INDENT}Apply with --fix{'' if finding.fix.safe else ' --unsafe-fixes'}."
 
     def _frame(self, document: Document, marks: Sequence[tuple[Note, str]]) -> Iterator[str]:
@@ -90,14 +83,6 @@ def _width(line: str) -> int:
     if text.isascii():
         return len(text)
     return sum(2 if east_asian_width(char) in "WF" else not combining(char) for char in text)
-
-
-@lru_cache(256)
-def _paragraph(heading: str, text: str) -> str:
-    first = f"  {heading}:".ljust(len(_INDENT))
-    wrapper = textwrap.TextWrapper(100, first, _INDENT, break_long_words=False)
-    wrapper.break_on_hyphens = False
-    return wrapper.fill(printable(text))
 
 
 def _preview(document: Document, fix: Fix) -> Iterator[tuple[str, str]]:

@@ -1,18 +1,14 @@
-"""Finds the files to check."""
+"""Finds the files to check, and the project that each belongs to."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from masklint.errors import UsageError
 from masklint.sources.files import ancestors, relative
+from masklint.sources.ignores import Patterns, gitignore_of, is_left_out, kept_by_git, patterns
 from masklint.sources.settings import Settings
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 _NEVER_SOURCE = frozenset(
     {".eggs", ".git", ".hg", ".ipynb_checkpoints", ".nox", ".svn", ".tox", ".venv", "venv"}
@@ -20,103 +16,28 @@ _NEVER_SOURCE = frozenset(
 )
 _ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py")
+Excludes = Callable[[str], tuple[Patterns, ...]]
 
 
-class _Patterns(NamedTuple):
-    folder: str
-    spec: GitIgnoreSpec
-
-    def verdict(self, path: str, is_folder: bool) -> bool | None:
-        """True if a pattern leaves the path out, False if one takes it back in, else None."""
-        if not path.startswith(os.path.join(self.folder, "")):
-            return None
-        return self.spec.check_file(relative(path, self.folder) + "/" * is_folder).include
-
-
-@cache
-def _patterns(folder: str, lines: tuple[str, ...], strict: bool = True) -> list[_Patterns]:
-    if not lines:
-        return []
-    from pathspec import GitIgnoreSpec
-
-    patterns: list[Any] = []
-    for line in lines:
-        try:
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-        except ValueError:
-            if strict:  # Git passes over a malformed line of a .gitignore.
-                raise UsageError(f"the exclude pattern {line!r} is malformed") from None
-    return [_Patterns(folder, GitIgnoreSpec(patterns))]
-
-
-def _git_ignores(folder: str) -> list[_Patterns]:
-    lines: list[str] = []
-    for name in (".git/info/exclude", ".gitignore"):
-        path = os.path.join(folder, name)
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-                lines += [line.rstrip("\n") for line in file if line.strip() and line[0] != "#"]
-    return _patterns(folder, tuple(lines), strict=False)
-
-
-def _is_ignored(layers: list[_Patterns], path: str, is_folder: bool) -> bool:
-    verdicts = (patterns.verdict(path, is_folder) for patterns in reversed(layers))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+def is_source(name: str) -> bool:
+    return name.lower().endswith((".py", ".ipynb"))
 
 
 def discover(
-    paths: Sequence[str], settings_of: Callable[[str], Settings], exclude: tuple[str, ...]
+    paths: Sequence[str], settings_of: Callable[[str], Settings], exclude: tuple[str, ...] = ()
 ) -> list[str]:
     """Absolute paths, sorted. What is named is checked, unless `force-exclude` is set."""
-    from_command_line = _patterns(os.getcwd(), exclude)
-
-    def excludes(folder: str) -> list[_Patterns]:
-        settings = settings_of(folder)
-        return _patterns(settings.folder, settings.exclude) + from_command_line
-
-    def walk(start: str, inherited: list[_Patterns], lifted: list[_Patterns]) -> Iterator[str]:
-        pending = [(start, inherited)]
-        while pending:
-            folder, ignores = pending.pop()
-            try:
-                entries = list(os.scandir(folder))
-            except OSError:
-                yield folder  # Reported as unreadable, with the cause.
-                continue
-            names = {entry.name for entry in entries}
-            if folder != start and names & _ENVIRONMENT_MARKS:
-                continue
-            if ".gitignore" in names or ".git" in names:
-                ignores = ignores + _git_ignores(folder)
-            layers = ignores + [p for p in excludes(folder) + named if p not in lifted]
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    if entry.name not in _NEVER_SOURCE and not _is_ignored(
-                        layers, entry.path, True
-                    ):
-                        pending.append((entry.path, ignores))
-                elif entry.name.lower().endswith((".py", ".ipynb")):
-                    is_folder = entry.is_symlink() and os.path.isdir(entry.path)
-                    if not is_folder and not _is_ignored(layers, entry.path, False):
-                        yield entry.path
-
     files: set[str] = set()
     for given in paths:
         path = os.path.abspath(given)
         if not os.path.lexists(path):
             raise UsageError(f"no such file or folder: {given}")
-        is_folder = os.path.isdir(path)
-        parent = os.path.dirname(path)
-        outside = not (path + os.sep).startswith(os.path.join(os.getcwd(), ""))
-        named = _patterns(path, exclude) if outside else []
-        lifted = [p for p in excludes(parent) if p.verdict(path, is_folder)]
-        if settings_of(parent).force_exclude and (
-            lifted or _NEVER_SOURCE & set(relative(path, os.getcwd()).split("/"))
+        if settings_of(os.path.dirname(path)).force_exclude and is_excluded(
+            path, settings_of, exclude
         ):
             continue
-        if is_folder:
-            inherited = [p for p in _ignores_above(path) if not p.verdict(path, True)]
-            files.update(walk(path, inherited, lifted))
+        if os.path.isdir(path):
+            files.update(sources_in(path, _excludes_within(path, settings_of, exclude)))
         else:
             files.add(path)
     # A link to a file that is checked anyway would only repeat its findings.
@@ -125,40 +46,117 @@ def discover(
     return sorted(files | {link for link in links if os.path.realpath(link) not in files})
 
 
-def _ignores_above(folder: str) -> list[_Patterns]:
+def is_excluded(
+    path: str, settings_of: Callable[[str], Settings], exclude: tuple[str, ...] = ()
+) -> bool:
+    layers = _excludes(settings_of(os.path.dirname(path)), exclude)
+    is_never_source = _NEVER_SOURCE & set(relative(path, os.getcwd()).split("/"))
+    return bool(is_never_source) or any(_hides(layer, path) for layer in layers)
+
+
+def _hides(layer: Patterns, path: str) -> bool:
+    return any(layer.verdict(up, os.path.isdir(up)) for up in ancestors(path))
+
+
+def _excludes(settings: Settings, exclude: tuple[str, ...]) -> tuple[Patterns, ...]:
+    return patterns(settings.folder, settings.exclude) + patterns(os.getcwd(), exclude)
+
+
+def _excludes_within(
+    start: str, settings_of: Callable[[str], Settings], exclude: tuple[str, ...]
+) -> Excludes:
+    """Naming a folder lifts the patterns that would leave it out."""
+    above = _excludes(settings_of(os.path.dirname(start)), exclude)
+    lifted = [layer for layer in above if _hides(layer, start)]
+    named = () if os.getcwd() in ancestors(start) else patterns(start, exclude)
+    return lambda folder: tuple(
+        layer for layer in _excludes(settings_of(folder), exclude) + named if layer not in lifted
+    )
+
+
+def sources_in(start: str, excludes: Excludes = lambda folder: ()) -> Iterator[str]:
+    """Git says what it keeps. Outside a repository, the `.gitignore` files are read."""
+    in_repository = any(os.path.exists(f"{up}/.git") for up in ancestors(start))
+    kept = kept_by_git(start) if in_repository else set()
+    pending = [(start, kept, () if kept else _gitignores_above(start))]
+    while pending:
+        folder, kept, ignores = pending.pop()
+        try:
+            entries = list(os.scandir(folder))
+        except OSError:
+            yield folder  # Reported as unreadable, with the cause.
+            continue
+        names = {entry.name for entry in entries}
+        if folder != start and names & _ENVIRONMENT_MARKS:
+            continue
+        if folder != start and ".git" in names:  # A submodule, or a clone inside the project.
+            kept, ignores = kept_by_git(folder) or _kept_within(folder, kept), ()
+        if ".gitignore" in names and not kept:
+            ignores += gitignore_of(folder)
+        layers = ignores + excludes(folder)
+        for entry in entries:
+            if kept and entry.path not in kept:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in _NEVER_SOURCE and not is_left_out(layers, entry.path, True):
+                    pending.append((entry.path, kept, ignores))
+            elif is_source(entry.name):
+                is_folder = entry.is_symlink() and os.path.isdir(entry.path)
+                if not is_folder and not is_left_out(layers, entry.path, False):
+                    yield entry.path
+
+
+def _kept_within(folder: str, kept: set[str]) -> set[str]:
+    return {path for path in kept if path.startswith(folder + os.sep)}
+
+
+def _gitignores_above(folder: str) -> tuple[Patterns, ...]:
+    """Those of the enclosing project, but for any that leave the named folder out."""
     chain = ancestors(folder)
-    top = next((i for i, up in enumerate(chain) if os.path.exists(f"{up}/.git")), None)
-    top = chain.index(project_root(folder)) if top is None else top
-    return [patterns for up in reversed(chain[1 : top + 1]) for patterns in _git_ignores(up)]
+    top = next((up for up in chain if os.path.exists(f"{up}/.git")), None)
+    above = chain[1 : chain.index(top or Roots().of(folder)) + 1]
+    layers = (layer for up in reversed(above) for layer in gitignore_of(up))
+    return tuple(layer for layer in layers if not _hides(layer, folder))
 
 
-@cache
-def _is_package(folder: str) -> bool:
-    return os.path.exists(f"{folder}/__init__.py")
+class Roots:
+    """Where projects and imports start. `named` are the folders that the user asked for."""
 
+    def __init__(self, named: Sequence[str] = ()) -> None:
+        working = os.getcwd()
+        # These hold many projects, so searching them for a layer's callers would be wrong and slow.
+        is_shared = working in (os.path.expanduser("~"), os.path.dirname(working))
+        self._fallbacks = [*([] if is_shared else [working]), *sorted(map(os.path.abspath, named))]
+        self._known: dict[str, bool] = {}
 
-@cache
-def _is_marked_as_root(folder: str) -> bool:
-    return any(os.path.exists(f"{folder}/{mark}") for mark in _ROOT_MARKS)
+    def _exists(self, path: str) -> bool:
+        if path not in self._known:
+            self._known[path] = os.path.exists(path)
+        return self._known[path]
 
+    def _is_package(self, folder: str) -> bool:
+        return self._exists(f"{folder}/__init__.py")
 
-@cache
-def project_root(folder: str) -> str:
-    """The nearest folder that marks a project, else the working folder, else the package's."""
-    chain = ancestors(folder)
-    outside_packages = [up for up in chain if not _is_package(up)] or chain
-    for up in outside_packages:
-        if _is_marked_as_root(up):
-            return up
-    return os.getcwd() if os.getcwd() in outside_packages else outside_packages[0]
+    def of(self, folder: str) -> str:
+        """The nearest folder that marks a project, else the working folder, else a named one."""
+        chain = ancestors(folder)
+        outside_packages = [up for up in chain if not self._is_package(up)] or chain
+        for up in outside_packages:
+            if any(self._exists(f"{up}/{mark}") for mark in _ROOT_MARKS):
+                return up
+        return next((up for up in self._fallbacks if up in outside_packages), outside_packages[0])
 
+    def searched_from(self, folder: str) -> str:
+        """The root, or the repository inside it if that is itself a package."""
+        root = self.of(folder)
+        return next(up for up in ancestors(folder) if up == root or self._exists(f"{up}/.git"))
 
-def import_roots(folder: str, settings: Settings) -> tuple[str, ...]:
-    """Where an absolute import in `folder` may start, most likely first."""
-    root, chain = project_root(folder), ancestors(folder)
-    chain = chain[: chain.index(root) + 1]
-    if os.getcwd() in ancestors(root)[1:]:
-        chain.append(os.getcwd())
-    chain.sort(key=_is_package)
-    declared = [os.path.normpath(os.path.join(settings.folder, src)) for src in settings.src]
-    return (*declared, *chain, os.path.join(root, "src"))
+    def for_imports(self, folder: str, settings: Settings) -> tuple[str, ...]:
+        """Where an absolute import in `folder` may start, most likely first."""
+        root, chain = self.of(folder), ancestors(folder)
+        chain = chain[: chain.index(root) + 1]
+        if os.getcwd() in ancestors(root)[1:]:
+            chain.append(os.getcwd())
+        chain.sort(key=self._is_package)
+        declared = [os.path.normpath(os.path.join(settings.folder, src)) for src in settings.src]
+        return (*declared, *chain, os.path.join(root, "src"))

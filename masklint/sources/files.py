@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 from contextlib import suppress
+from hashlib import sha256
+from typing import Any
 
 from masklint.errors import SourceError
 
@@ -17,14 +20,32 @@ def is_notebook(path: str) -> bool:
     return path.lower().endswith(".ipynb")
 
 
-def read_bytes(path: str) -> bytes:
+def digest(content: bytes) -> str:
+    return sha256(content).hexdigest()[:24]
+
+
+def load_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError."""
+    if sys.version_info >= (3, 11):
+        from tomllib import loads
+    else:
+        from tomli import loads
+    table: dict[str, Any] = loads(text)
+    return table
+
+
+def check_size(path: str, size: int) -> None:
     limit = MAX_NOTEBOOK_SIZE if is_notebook(path) else MAX_CODE_SIZE
+    if size > limit:
+        raise SourceError(f"not checked: the file is over the limit of {limit // MEGABYTE} MB")
+
+
+def read_bytes(path: str) -> bytes:
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
             raise SourceError("cannot read this file: it is not a regular file")
-        if status.st_size > limit:
-            raise SourceError(f"not checked: the file is over the limit of {limit // MEGABYTE} MB")
+        check_size(path, status.st_size)
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:

@@ -5,23 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from masklint.errors import SourceError
 
-# These cell magics run their body as Python; any other hands it to something else.
-_PYTHON_CELL_MAGICS = ("capture", "debug", "prun", "python", "python3", "time", "timeit")
-_CELL_MAGIC = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*%%(\w+)")
-_MAGIC = re.compile(
-    r"""[ \t]*(?:
-        [%!?]
-      | [\w.,()\[\] \t]+=[ \t]*[%!]
-      | [\w.*]+\?\??[ \t]*$
-      | (?:cat|cd|conda|cp|env|ls|matplotlib|mkdir|mv|pip|rm|run|time|timeit)[ \t]+[^ \t=(]
-    )""",
-    re.VERBOSE,
-)
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
@@ -58,43 +45,6 @@ def _member(value: object, *keys: str) -> object:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-def cell_as_python(text: str, trusting: bool = False) -> str:
-    """The cell without IPython's own syntax, under one added line. Raises SourceError.
-
-    With `trusting`, a cell that shows no such syntax is not parsed.
-    """
-    from masklint.sources import syntax
-
-    lines = text.split("\n")
-    cell_magic = _CELL_MAGIC.match(text)
-    if cell_magic and cell_magic[1] not in _PYTHON_CELL_MAGICS:
-        return "\n" * len(lines)
-    first = next((line for line in lines if line.strip() and line.lstrip()[0] != "#"), "")
-    header = "if 1:" if first[:1].isspace() else ""  # IPython accepts an indented cell.
-    magics = [index for index, line in enumerate(lines) if _MAGIC.match(line)]
-    if trusting and not magics and not text.rstrip().endswith("\\"):
-        return f"{header}\n{text}"
-    # A line such as `% count` can continue an expression, so blank the doubtful ones last.
-    plain = [index for index in magics if not re.match(r"\s*(%\s|!=|%\()", lines[index])]
-    for blanked in ([], plain):
-        code = f"{header}\n{_blank(lines, blanked)}"
-        with suppress(SyntaxError):
-            syntax.parse_as_is(code)
-            return code
-    return syntax.parse(f"{header}\n{_blank(lines, magics)}")[0]
-
-
-def _blank(original: list[str], indices: list[int]) -> str:
-    lines = original.copy()
-    for index in indices:
-        if lines[index]:
-            lines[index] = lines[index].removesuffix(lines[index].lstrip()) + "pass"
-        while original[index].endswith("\\") and index + 1 < len(lines):
-            index += 1
-            lines[index] = ""
-    return "\n".join(lines)
 
 
 class Member(NamedTuple):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from masklint.errors import UsageError, nearest
+from masklint.sources.files import load_toml
 from masklint.sources.versions import parse_version
 
 
@@ -19,8 +19,10 @@ class Settings(NamedTuple):
     src: tuple[str, ...] = ()
     force_exclude: bool = False
     strict: bool = False
+    pedantic: bool = False
     baseline: str = ""
     keras_version: str = ""
+    audit_ignore: tuple[str, ...] = ()  # `ignore` in [tool.masklint.audit]: CODE or CODE:LAYER.
 
     def enables(self, code: str) -> bool:
         """The longer of the matching prefixes wins, and `ignore` wins a tie."""
@@ -32,7 +34,9 @@ class Settings(NamedTuple):
 
 
 _DEFAULTS = {name.replace("_", "-"): value for name, value in Settings()._asdict().items()}
-del _DEFAULTS["folder"]
+del _DEFAULTS["folder"], _DEFAULTS["audit-ignore"]
+_AUDIT_DEFAULTS = {"ignore": ()}
+_KINDS = {tuple: "a list of strings", bool: "true or false", str: "a quoted string"}
 
 
 def check_codes(prefixes: Iterable[str], codes: Collection[str], where: str) -> None:
@@ -73,39 +77,34 @@ class SettingsFinder:
                 raw = file.read()
             if b"masklint" not in raw:
                 return None
-            tools = _load_toml(raw.decode("utf-8-sig")).get("tool")
+            tools = load_toml(raw.decode("utf-8-sig")).get("tool")
         except (OSError, ValueError, RecursionError) as error:
             raise UsageError(f"cannot read {path}: {error}") from None
         table = tools.get("masklint") if isinstance(tools, dict) else None
         if table is None:
             return None
-        if not isinstance(table, dict):
-            raise UsageError(f"{path}: tool.masklint should be a table")
-        values = {key.replace("-", "_"): _checked(path, key, table[key]) for key in table}
-        settings = Settings(folder, **values)
+        audit = table.pop("audit", {}) if isinstance(table, dict) else {}
+        values = _checked(path, "tool.masklint", table, _DEFAULTS)
+        for_audit = _checked(path, "tool.masklint.audit", audit, _AUDIT_DEFAULTS)
+        settings = Settings(folder, **values, audit_ignore=for_audit.get("ignore", ()))
         check_codes(settings.select + settings.ignore, self._codes, path)
         if settings.keras_version:
             parse_version(settings.keras_version)
         return settings
 
 
-def _checked(path: str, key: str, value: object) -> Any:
-    if key not in _DEFAULTS:
-        hint = nearest(key, _DEFAULTS)
-        raise UsageError(f"{path}: [tool.masklint] has no setting {key!r}; did you mean {hint!r}?")
-    kind = type(_DEFAULTS[key])
-    if kind is tuple and isinstance(value, list) and all(isinstance(x, str) for x in value):
-        return tuple(value)
-    if not isinstance(value, kind):
-        wanted = {tuple: "a list of strings", bool: "true or false", str: "a quoted string"}[kind]
-        raise UsageError(f"{path}: the setting {key!r} should be {wanted}, not {value!r}")
-    return value
-
-
-def _load_toml(text: str) -> dict[str, Any]:
-    if sys.version_info >= (3, 11):
-        from tomllib import loads
-    else:
-        from tomli import loads
-    table: dict[str, Any] = loads(text)
-    return table
+def _checked(path: str, name: str, table: object, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise UsageError(f"{path}: {name} should be a table")
+    values = {}
+    for key, value in table.items():
+        if key not in defaults:
+            hint = nearest(key, defaults)
+            raise UsageError(f"{path}: [{name}] has no setting {key!r}; did you mean {hint!r}?")
+        kind = type(defaults[key])
+        if kind is tuple and isinstance(value, list) and all(isinstance(x, str) for x in value):
+            value = tuple(value)
+        if not isinstance(value, kind):
+            raise UsageError(f"{path}: the setting {key!r} should be {_KINDS[kind]}, not {value!r}")
+        values[key.replace("-", "_")] = value
+    return values

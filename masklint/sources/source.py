@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
 from masklint.errors import SourceError
 from masklint.finding import Span
-from masklint.sources import notebook, syntax
+from masklint.sources import syntax
 from masklint.sources.document import Document
 from masklint.sources.files import MAX_CODE_SIZE, MEGABYTE
+from masklint.sources.ipython import Cell, as_python
 
 
 class Source:
@@ -22,6 +24,7 @@ class Source:
         self.bad_cells: list[tuple[str, Span]] = []
         self._cell_numbers: list[int] = []
         self._header_lines: list[int] = []
+        self._shifts: dict[int, int] = {}  # By line of `code`: the width of a prompt taken off it.
         self.code, self.tree = (
             self._parsed_cells() if document.is_notebook else syntax.parse(document.text(None))
         )
@@ -36,6 +39,8 @@ class Source:
             return Span(line, column + 1, end_line, end_column + 1)
         index = max(bisect_right(self._header_lines, line - 1) - 1, 0)
         above, cell = self._header_lines[index], self._cell_numbers[index]
+        column += self._shifts.get(line, 0)
+        end_column += self._shifts.get(end_line, 0)
         return Span(
             max(line - above, 1), column + 1, max(end_line - above, 1), end_column + 1, cell
         )
@@ -63,29 +68,38 @@ class Source:
             limit = MAX_CODE_SIZE // MEGABYTE
             raise SourceError(f"not checked: the notebook's code is over the limit of {limit} MB")
         with suppress(SyntaxError, SourceError):
-            code = self._joined_cells(trusting=True)
+            code = self._joined_cells(lambda cell: as_python(self.document.text(cell)))
             tree = syntax.parse_as_is(code)
-            if all(map(self._is_in_one_cell, tree.body)):
+            if all(map(self._is_in_one_cell, tree.body)) and "\\\n\n" not in code + "\n":
                 return code, tree
-        return syntax.parse(self._joined_cells(trusting=False))
+        return syntax.parse(self._joined_cells(self._checked_cell))
 
     def _is_in_one_cell(self, statement: ast.stmt) -> bool:
         first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
         last = statement.end_lineno or first
         return bisect_right(self._header_lines, first) == bisect_right(self._header_lines, last)
 
-    def _joined_cells(self, trusting: bool) -> str:
-        self.bad_cells, self._cell_numbers, self._header_lines = [], [], []
-        pieces, line = [], 1
-        for cell in filter(None, self.document.parts):
-            text = self.document.text(cell)
-            self._cell_numbers.append(cell)
-            self._header_lines.append(line)
+    def _checked_cell(self, number: int) -> Cell:
+        """The cell as Python that parses alone. A cell that cannot be read is left empty."""
+        text, errors = self.document.text(number), []
+        for forgiving in (False, True):
+            code, shifts = as_python(text, forgiving)
             try:
-                pieces.append(notebook.cell_as_python(text, trusting))
+                return Cell(syntax.parse(code)[0], shifts)
             except SourceError as error:
-                at = max(error.line - 1, 1)
-                self.bad_cells.append((str(error), Span(at, error.column, at, error.column, cell)))
-                pieces.append("\n" * (text.count("\n") + 1))
-            line += text.count("\n") + 2
+                line, column = max(error.line - 1, 1), error.column + shifts.get(error.line - 1, 0)
+                errors.append((str(error), Span(line, column, line, column, number)))
+        self.bad_cells.append(max(errors, key=lambda error: error[1].line))
+        return Cell("\n" * (text.count("\n") + 1), {})
+
+    def _joined_cells(self, read: Callable[[int], Cell]) -> str:
+        self._cell_numbers, self._header_lines, self._shifts = [], [], {}
+        pieces, line = [], 1
+        for number in filter(None, self.document.parts):
+            code, shifts = read(number)
+            self._cell_numbers.append(number)
+            self._header_lines.append(line)
+            self._shifts.update({line + below: shift for below, shift in shifts.items()})
+            pieces.append(code)
+            line += code.count("\n") + 1
         return "\n".join(pieces) + "\n"

@@ -10,6 +10,8 @@ from masklint.errors import TOO_COMPLEX, SourceError
 
 MAX_DEPTH = 1000
 _MAX_NODES = 300_000
+# Without one of these, text that does not parse is no better in a newer Python.
+_MAY_BE_NEWER = r"""(?i)[\[*]|\b(type|lazy|except)\b|\b(r?[ft]|[ft]r)["']"""
 
 
 def parse_as_is(code: str) -> ast.Module:
@@ -33,7 +35,9 @@ def parse(text: str) -> tuple[str, ast.Module]:
         return text, parse_as_is(text)
     except SyntaxError as error:
         failure = error
-    if "too many" not in failure.msg:  # Nested brackets or indents, which no Python accepts.
+    is_python_2 = "Missing parentheses in call" in failure.msg
+    is_too_deep = "too many" in failure.msg  # Nested brackets or indents.
+    if not (is_python_2 or is_too_deep) and re.search(_MAY_BE_NEWER, text):
         from masklint.sources.newer_syntax import without_newer_syntax
 
         code = without_newer_syntax(text)
@@ -46,7 +50,7 @@ def parse(text: str) -> tuple[str, ast.Module]:
     if conflict:
         line = text.count("\n", 0, conflict.start()) + 1
         raise SourceError("syntax error: this is an unresolved merge conflict", line)
-    hint = " (this looks like Python 2)" if "Missing parentheses in call" in failure.msg else ""
+    hint = " (this looks like Python 2)" if is_python_2 else ""
     line = min(max(failure.lineno or 1, 1), text.count("\n") + 1)
     raise SourceError(f"syntax error: {failure.msg}{hint}", line, max(failure.offset or 1, 1))
 

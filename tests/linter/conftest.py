@@ -60,12 +60,6 @@ class Workspace:
         return self.write(name, json.dumps(content, indent=1).encode())
 
     def run(self, *arguments):
-        # These remember the file system for the length of one run.
-        from masklint.sources.discovery import project_root
-        from masklint.sources.versions import declared_versions
-
-        project_root.cache_clear()
-        declared_versions.cache_clear()
         status = main([str(argument) for argument in arguments])
         out, err = self._capture.readouterr()
         return SimpleNamespace(status=status, out=out, err=err)

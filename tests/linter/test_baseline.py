@@ -89,3 +89,24 @@ def test_a_file_that_is_no_baseline_is_neither_used_nor_overwritten(project, con
     path = project.write("baseline.json", content)
     for result in (project.run("check", *WITH), project.run(*RECORD)):
         assert (result.status, cause in result.err, path.read_text()) == (2, True, content)
+
+
+def test_a_file_that_was_not_checked_is_never_parked(project):
+    project.write("loss.py", project.LOSS + "print 'old'\n")
+    recorded = project.run(*RECORD)
+    assert (recorded.status, "MSK001" in recorded.out) == (1, True)
+    assert "MSK001" not in (project.root / "baseline.json").read_text()
+    entry = '{"path": "loss.py", "code": "MSK001", "scope": "", "source": ""}'
+    project.write("baseline.json", f'{{"version": 1, "findings": [{entry}]}}')
+    assert project.codes(*WITH) == ["MSK001"]
+
+
+def test_the_order_of_paths_changes_nothing(project):
+    project.write("a/pyproject.toml", "[tool.masklint]\nbaseline = 'baseline.json'\n")
+    project.write("a/loss.py", project.LOSS)
+    project.write("a/baseline.json", VERSION_1)
+    project.write("b/pyproject.toml", "[tool.masklint]\nstrict = true\n")
+    project.write("b/unused.py", "x = 1  # masklint: ignore[MSK201]\n")
+    first, second = project.run("check", "a", "b"), project.run("check", "b", "a")
+    assert first == second == project.run("check")
+    assert (first.status, "MSK201:" in first.out, "MSK002" in first.out) == (1, False, True)

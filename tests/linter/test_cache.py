@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from masklint.linter import workers
-from masklint.sources import cache
+from masklint.linter import cache, workers
 
 
 @pytest.fixture
@@ -86,3 +85,11 @@ def test_running_out_of_memory_is_not_remembered(project, monkeypatch):
         patch.setattr("masklint.linter.engine.Triage", fail)
         assert project.codes() == ["MSK001"]
     assert project.codes() == ["MSK201"]
+
+
+def test_a_change_to_our_own_code_in_a_nested_folder_is_seen(project, monkeypatch):
+    monkeypatch.setattr(cache, "PACKAGE_FOLDER", str(project.root))
+    project.write("analysis/facts/axes.py", "a = 1")
+    before = cache._program_digest()
+    project.write("analysis/facts/axes.py", "a = 2")
+    assert cache._program_digest() != before

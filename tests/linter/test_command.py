@@ -1,10 +1,15 @@
 """Exit codes, settings, discovery and suppressions."""
 
+import io
 import os
 import subprocess
 import sys
 
 import pytest
+
+from masklint.catalogue import linter_codes
+from masklint.linter.sieve import Sieve
+from masklint.sources.settings import SettingsFinder
 
 WARNING = (
     "def pool(states, attention_mask):\n    return (states * attention_mask[..., None]).mean(1)\n"
@@ -45,7 +50,7 @@ def test_select_and_ignore(project):
 
 
 def test_selecting_a_rule_does_not_hide_a_file_that_was_not_checked(project):
-    project.write("broken.py", "def f(:\n")
+    project.write("broken.py", "def f(mask:\n")
     assert project.codes("--select", "MSK201") == ["MSK001"]
     assert project.codes("--ignore", "MSK001") == []
 
@@ -60,6 +65,8 @@ def test_selecting_a_rule_does_not_hide_a_file_that_was_not_checked(project):
         ("keras-version = 3.16", "should be a quoted string"),
         ('keras-version = "four"', "should look like"),
         ("strict = ", "cannot read"),
+        ("audit = true", "tool.masklint.audit should be a table"),
+        ("audit.ignor = []", "[tool.masklint.audit] has no setting 'ignor'"),
     ],
 )
 def test_a_wrong_setting_exits_2_and_says_why(project, setting, message):
@@ -153,3 +160,63 @@ def test_a_closed_pipe_is_no_traceback(project):
     )
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_the_audit_has_a_table_of_its_own(project):
+    project.write("pyproject.toml", '[tool.masklint.audit]\nignore = ["MSK404:pool"]\n')
+    settings = SettingsFinder(linter_codes(), {})(str(project.root))
+    assert (settings.audit_ignore, settings.ignore) == (("MSK404:pool",), ())
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("x = 1  # masklint: ignore[MSK201] -- see issue #12 for why", "x = 1"),
+        ("x = 1  # masklint: ignore[MSK201] -- why  # noqa: E501", "x = 1  # noqa: E501"),
+        ("x = 1  # masklint: ignore[MSK201]  # the answer", "x = 1  # the answer"),
+        ("x = 1  # type: ignore  # masklint: ignore[MSK201]", "x = 1  # type: ignore"),
+        ("# Write `# masklint: ignore[MSK201]` to silence it\nx = 1", None),
+        ("# Write # masklint: ignore[MSK201] to silence it\nx = 1", None),
+        ("# masklint: ignore[MSK201] -- a reason that\n# takes two lines\nx = 1", None),
+    ],
+)
+def test_deleting_a_suppression_leaves_comments_whole(project, before, after):
+    path = project.write("a.py", f"{before}\n")
+    project.run("check", "--fix")
+    assert path.read_text() == f"{after or before}\n"
+
+
+def test_harmless_findings_are_counted_and_shown_only_when_pedantic(project, monkeypatch):
+    def check(self, job, check=Sieve.check):
+        findings, files = check(self, job)
+        return [finding._replace(harmless=True) for finding in findings], files
+
+    monkeypatch.setattr(Sieve, "check", check)
+    project.write("base.py", project.BASE)
+    path = project.write("model.py", project.LAYER)
+    quiet = project.run("check", "--strict", "--fix", "--unsafe-fixes")
+    assert (quiet.status, quiet.out, path.read_text()) == (0, "", project.LAYER)
+    assert "Not shown: 1 layer" in quiet.err
+    assert project.codes("--pedantic") == ["MSK101"]
+    project.run("check", "--pedantic", "--write-baseline", "b.json")
+    assert "stale" not in project.run("check", "--baseline", "b.json").err
+    project.write("pyproject.toml", "[tool.masklint]\npedantic = true\n")
+    assert project.codes() == ["MSK101"]
+
+
+@pytest.mark.parametrize("is_saved", [True, False])
+def test_standard_input_stands_in_for_a_file(project, monkeypatch, is_saved):
+    def check(*options):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(project.LAYER.encode())))
+        return project.run("check", "--stdin-filename", "app/model.py", *options, "-")
+
+    project.write("base.py", project.BASE)
+    if is_saved:
+        project.write("app/model.py", "x = 1\n")
+    report = check().out
+    assert report.startswith("app/model.py:")
+    assert "MSK101" in report
+    assert "def call(self, inputs, mask=None)" in report
+    assert project.codes() == []
+    assert check("--exclude", "app", "--force-exclude").out == ""
+    assert (check("--fix").status, check("base.py").status) == (2, 2)

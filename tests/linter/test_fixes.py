@@ -79,7 +79,7 @@ def test_a_read_only_file_is_left_alone(project):
 
 @pytest.mark.parametrize(
     ("failure", "status"),
-    [(OSError(errno.ENOSPC, "No space left on device"), 1), (KeyboardInterrupt(), 130)],
+    [(OSError(errno.ENOSPC, "No space left on device"), 2), (KeyboardInterrupt(), 130)],
 )
 def test_a_write_that_fails_loses_nothing(project, monkeypatch, failure, status):
     def fail(descriptor):

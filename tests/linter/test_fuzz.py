@@ -13,9 +13,10 @@ from masklint.finding import Edit, Span
 from masklint.linter.baseline import Baseline
 from masklint.linter.suppressing import without_suppressed
 from masklint.sources.document import Document
+from masklint.sources.requirements import declared_releases
 from masklint.sources.settings import SettingsFinder
 from masklint.sources.source import Source
-from masklint.sources.versions import ALL_VERSIONS, declared_versions
+from masklint.sources.versions import ALL_VERSIONS, versions_of
 
 seeded = settings(settings.get_profile("linter"), max_examples=300)
 
@@ -134,4 +135,4 @@ def test_any_text_is_settings_or_a_clear_error(text):
 def test_any_requirements_leave_some_version_possible(text):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "requirements.txt").write_bytes(text.encode())
-        assert set() < set(declared_versions(folder)) <= set(ALL_VERSIONS)
+        assert set() < set(versions_of(declared_releases(folder))) <= set(ALL_VERSIONS)

@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+from masklint.sources.document import Document
+from masklint.sources.source import Source
+
 
 def places(project):
     return [(f["code"], f["cell"], f["line"], f["column"]) for f in project.findings()]
@@ -66,7 +69,7 @@ def test_syntax_newer_than_this_python_is_read(project, newer):
     ids=range(10),
 )
 def test_a_bad_file_is_a_finding_and_the_others_are_checked(project, content, line, cause):
-    project.write("bad.py", content)
+    project.write("bad.py", content + b"\nmask = ids != 0\n")
     project.write("loss.py", project.LOSS)
     bad, other = project.findings()
     assert (bad["code"], bad["severity"], bad["line"], other["code"]) == (
@@ -107,7 +110,7 @@ def test_a_notebook_is_reported_by_cell(project):
         "%%bash\nfor f in *; do echo $f; done",
         "pip install keras",
         "  rest = (7\n  % 2)\n  await fetch()",
-        "def broken(:",
+        "def broken(:\n    return x * mask",
         "%%time\ndef masked_loss(costs, mask):\n    !echo\n    return tf.reduce_mean(costs * mask)",
         {"cell_type": "code", "metadata": {"vscode": {"languageId": "sql"}}, "source": "SELECT *;"},
     )
@@ -125,8 +128,8 @@ def test_a_notebook_is_reported_by_cell(project):
     ],
 )
 def test_a_statement_cannot_run_on_into_the_next_cell(project, first, second, bad):
-    project.notebook("train.ipynb", first, second)
-    assert [place[:2] for place in places(project)] == [("MSK001", cell) for cell in bad]
+    source = Source(Document(str(project.notebook("train.ipynb", first, second))))
+    assert [span.cell for _, span in source.bad_cells] == bad
 
 
 def test_a_notebook_in_another_language_is_passed_over(project):
@@ -135,10 +138,40 @@ def test_a_notebook_in_another_language_is_passed_over(project):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b'{"cells": [', b"[]", b'{"worksheets": []}', b"[" * 100_000], ids=range(5)
+    "shape",
+    [b'{"cells": [%s', b"[%s]", b'{"worksheets": [%s]}', b"[" * 100_000 + b"%s"],
+    ids=range(4),
 )
-def test_a_damaged_notebook_is_a_finding(project, content):
-    project.write("train.ipynb", content)
+def test_a_damaged_notebook_is_a_finding_if_it_holds_masks(project, shape):
+    project.write("train.ipynb", shape % b'"y = x * mask[0]"')
+    assert project.codes() == ["MSK001"]
+    project.write("train.ipynb", shape % b'"y = x"')
+    assert project.codes() == []
+
+
+@pytest.mark.parametrize(
+    ("code", "could_hide"),
+    [
+        ("print 'hello'", False),
+        ("print 'loss', sum(losses), max(losses)", False),
+        ("Now train the LSTM with a mask and look at the loss", False),
+        ("# mask = ids != 0\nprint 'hello'", False),
+        ("print 'go'\nmodel.add(LSTM(4))", True),
+        ("print 'go'\nreturn (costs * mask).mean()", True),
+        ("def loss(costs, weights):\n    print 'go'", True),
+    ],
+)
+def test_code_that_does_not_parse_fails_the_run_only_if_it_could_hide_a_finding(
+    project, code, could_hide
+):
+    project.write("old.py", f"import keras\n{code}\n")
+    project.notebook("train.ipynb", "import keras\nmask = keras.layers.Masking()", code)
+    assert project.codes() == ["MSK001", "MSK001"] * could_hide
+    assert project.run("check").status == could_hide
+
+
+def test_a_file_in_utf_16_is_not_taken_for_clean(project):
+    project.write("loss.py", project.LOSS.encode("utf-16"))
     assert project.codes() == ["MSK001"]
 
 

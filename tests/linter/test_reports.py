@@ -79,7 +79,7 @@ def test_odd_names_and_source_stay_text(project, name):
     elif name == "sarif":
         place = json.loads(text)["runs"][0]["results"][0]["locations"][0]["physicalLocation"]
         assert unquote(place["artifactLocation"]["uri"]) == ODD_NAME
-    elif name != "text":
+    elif name not in ("text", "concise"):
         assert json.dumps(ODD_NAME) in text
 
 
@@ -109,3 +109,25 @@ def test_the_hook_passes_when_every_file_is_excluded(project, repository):
     assert project.run(*command, "old/loss.py").status == 1
     project.write("pyproject.toml", '[tool.masklint]\nexclude = ["old"]\n')
     assert project.run(*command, "old/loss.py").status == 0
+
+
+def test_concise_gives_one_line_that_an_editor_can_jump_to(project):
+    project.write("loss.py", project.LOSS)
+    lines = project.notebook("train.ipynb", project.LOSS).read_text().splitlines()
+    in_file, in_notebook = report(project, "concise").splitlines()
+    assert in_file.startswith("loss.py:5:12: error MSK201: this")
+    assert "reduce_mean" in lines[int(in_notebook.split(":")[1]) - 1]
+    assert ": error MSK201: cell 1, line 5: " in in_notebook
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize(
+    "options", [[], ["--diff", "--unsafe-fixes"], ["--output-file", "/dev/full"]]
+)
+def test_a_full_disk_is_one_line_and_exit_2(project, options):
+    project.write("loss.py", project.LOSS)
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "masklint", "check", *options]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "No space left" in done.stderr

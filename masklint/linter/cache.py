@@ -10,45 +10,44 @@ import os
 import sys
 import time
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any
 
 from masklint import __version__
-from masklint.errors import SourceError
+from masklint.catalogue import PACKAGE_FOLDER, RULES_FOLDER
 from masklint.finding import Edit, Finding, Fix, Note, Span
-from masklint.sources.files import read_bytes, replace_file
+from masklint.sources.files import digest, read_bytes, replace_file
+from masklint.sources.store import Digests, Store
 
-Digests = dict[str, str]  # By path. A file that was looked for and not found has "".
 _KEPT_SECONDS = 30 * 24 * 3600
-
-
-def digest(content: bytes) -> str:
-    return sha256(content).hexdigest()[:24]
+_PACKAGES = ("analysis", "linter", "sources")  # Those that findings depend on.
 
 
 class Cache:
-    def __init__(self, program_folders: list[str]) -> None:
+    def __init__(self, store: Store) -> None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         self._folder = os.environ.get("MASKLINT_CACHE_DIR") or os.path.join(home, "masklint")
         self._path = os.path.join(self._folder, f"{digest(os.fsencode(os.getcwd()))}.masklint")
-        self._program = _program_digest(program_folders)
-        self._current: Digests = {}
+        self._program, self._store = _program_digest(), store
         self._entries: dict[str, Any] = {}
         self._changed = False
         with suppress(OSError), open(self._path, "rb") as file:
             seal, _, body = file.read().partition(b"\n")
             if seal == self._seal(body):
-                self._entries = json.loads(body)
+                self._entries, store.indexes = json.loads(body)
+        self._searches = self._searches_known()
 
     def _seal(self, body: bytes) -> bytes:
         """Ties the entries to this program, and shows up any damage to them."""
         return digest(self._program + body).encode()
 
+    def _searches_known(self) -> int:
+        return sum(len(index["words"]) for index in self._store.indexes.values())
+
     def get(self, path: str, context: str) -> list[Finding] | None:
         entry = self._entries.get(path)
         if entry is None or entry["context"] != context:
             return None
-        if any(self._digest_of(file) != then for file, then in entry["files"].items()):
+        if any(self._store.digest_of(key) != then for key, then in entry["files"].items()):
             return None
         return [_revived(fields) for fields in entry["findings"]]
 
@@ -57,10 +56,10 @@ class Cache:
         self._changed = True
 
     def save(self) -> None:
-        if not self._changed:
+        if not self._changed and self._searches == self._searches_known():
             return
         entries = {path: entry for path, entry in self._entries.items() if os.path.exists(path)}
-        body = json.dumps(entries, separators=(",", ":")).encode()
+        body = json.dumps([entries, self._store.indexes], separators=(",", ":")).encode()
         with suppress(OSError):  # Without a cache the next run is slower, and just as right.
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
             for entry in os.scandir(self._folder):
@@ -69,23 +68,16 @@ class Cache:
                     os.unlink(entry.path)
             replace_file(self._path, self._seal(body) + b"\n" + body)
 
-    def _digest_of(self, path: str) -> str:
-        if path not in self._current:
-            try:
-                self._current[path] = digest(read_bytes(path))
-            except SourceError:
-                self._current[path] = ""
-        return self._current[path]
 
-
-def _program_digest(folders: list[str]) -> bytes:
+def _program_digest() -> bytes:
     """Covers masklint's own code, since an install from git changes it and not the version."""
-    program = sha256(f"{__version__} {sys.version}".encode())
-    for folder in folders:
-        for name in sorted(os.listdir(folder)):
-            if name.endswith(".py"):
-                program.update(read_bytes(os.path.join(folder, name)))
-    return program.digest()
+    files = [entry.path for entry in os.scandir(PACKAGE_FOLDER)]
+    for top in (*(os.path.join(PACKAGE_FOLDER, name) for name in _PACKAGES), RULES_FOLDER):
+        for folder, inner, names in os.walk(top):
+            inner[:] = (name for name in inner if name != "__pycache__")
+            files += (os.path.join(folder, name) for name in names)
+    code = (read_bytes(file) for file in sorted(files) if os.path.isfile(file))
+    return digest(b"\0".join([f"{__version__} {sys.version}".encode(), *code])).encode()
 
 
 def _revived(fields: list[Any]) -> Finding:

@@ -12,9 +12,11 @@ from masklint.finding import Finding, Span
 from masklint.sources.source import Source
 
 _MAX_REACH = 30  # Lines of comments and decorators.
+# A directive in quotes is prose. Its reason runs to the end, or up to another tool's comment.
 _DIRECTIVE = re.compile(
-    r"#[ \t]*(?:masklint:[ \t]*ignore(?P<file>-file)?(?![\w-])[ \t]*"
-    r"(?:\[(?P<codes>[^\]#]*)\]?)?[^#]*"
+    r"""(?<![`'"])#[ \t]*(?:masklint:[ \t]*ignore(?P<file>-file)?(?![\w-])[ \t]*"""
+    r"(?:\[(?P<codes>[^\]#]*)\]?)?[ \t]*"
+    r"(?P<reason>[^#](?:(?!#[ \t]*(?:[a-z][\w-]*:|(?i:noqa|nosec)\b)).)*)?"
     r"|(?i:noqa):[ \t]*(?P<noqa>[A-Z]+\d+(?:[, \t]+[A-Z]+\d+)*))"
 )
 
@@ -24,6 +26,7 @@ class Suppression(NamedTuple):
     codes: tuple[str, ...]  # Empty for every code.
     line: int | None  # The line it speaks for, or None for the whole file.
     is_noqa: bool
+    is_removable: bool = False  # Whether deleting the span leaves no half of a comment behind.
 
     def covers(self, finding: Finding) -> bool:
         place = finding.span
@@ -55,4 +58,7 @@ def _suppression(source: Source, start: tuple[int, int], match: re.Match[str]) -
     following = source.lines[line - 1 : line + _MAX_REACH]
     below = next((n for n, text in enumerate(following) if text.lstrip()[:1] not in "#@"), 0)
     codes = tuple((match["codes"] or "").replace(",", " ").split())
-    return Suppression(span, codes, None if match["file"] else span.line + below, False)
+    is_mid_sentence = match.start() > 0 and not (match["reason"] or "--").startswith("--")
+    may_run_on = bool(match["reason"]) and "".join(following[1:2]).lstrip().startswith("#")
+    speaks_for = None if match["file"] else span.line + below
+    return Suppression(span, codes, speaks_for, False, not (is_mid_sentence or may_run_on))

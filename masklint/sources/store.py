@@ -1,0 +1,126 @@
+"""The content of a project's files, and which of them mention a name."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple, TypedDict
+
+from masklint.errors import SourceError
+from masklint.sources.discovery import is_source, sources_in
+from masklint.sources.files import check_size, digest, is_notebook, read_bytes
+
+Digests = dict[str, str]  # By path or by a search's key. A file that is missing has "".
+_MAX_SEARCHED_FILES = 20_000
+_WORD_BYTE = re.compile(rb"\w")
+
+
+class Search(NamedTuple):
+    key: str  # `Store.digest_of(key)` gives `digest` until the list of paths changes.
+    digest: str
+    paths: list[str]
+
+
+class Index(TypedDict):
+    """The answers so far for one project, and the state of its files that they hold for."""
+
+    files: Digests
+    words: dict[str, list[str]]
+
+
+class Store:
+    """A file is taken to stay the same until `changed` is called for it."""
+
+    def __init__(self, indexes: dict[str, Index] | None = None) -> None:
+        self.indexes = {} if indexes is None else indexes  # By root. They may be out of date.
+        self._current_roots: set[str] = set()
+        self._unsaved: dict[str, bytes] = {}
+        self._digests: Digests = {}
+        self._code: dict[str, bytes] = {}
+
+    def read(self, path: str) -> bytes:
+        """Raises SourceError."""
+        if path not in self._unsaved:
+            return read_bytes(path)
+        check_size(path, len(self._unsaved[path]))
+        return self._unsaved[path]
+
+    def digest_of(self, key: str) -> str:
+        if key.startswith("?"):
+            word, _, root = key[1:].partition(" ")
+            return self.mentioning(root, word).digest
+        if key not in self._digests:
+            try:
+                self._digests[key] = digest(self.read(key))
+            except SourceError:
+                self._digests[key] = ""
+        return self._digests[key]
+
+    def changed(self, path: str, unsaved: bytes | None = None) -> None:
+        """`unsaved` stands in for the file until the next call."""
+        for known in (self._unsaved, self._digests, self._code):
+            known.pop(path, None)
+        if unsaved is not None:
+            self._unsaved[path] = unsaved
+        for root in list(self._current_roots):
+            if path in self.indexes[root]["files"]:
+                self._update(self.indexes[root], path, self.digest_of(path))
+            elif path.startswith(root + os.sep) and is_source(path):
+                self._current_roots.remove(root)
+
+    def mentioning(self, root: str, word: str) -> Search:
+        """The project's files whose code holds `word` as a whole word."""
+        index = self._index(root)
+        if word not in index["words"]:
+            index["words"][word] = [path for path in index["files"] if self._mentions(path, word)]
+        paths = sorted(index["words"][word])
+        return Search(f"?{word} {root}", digest(ascii(paths).encode()), paths)
+
+    def _index(self, root: str) -> Index:
+        index = self.indexes.setdefault(root, {"files": {}, "words": {}})
+        if root not in self._current_roots:
+            self._current_roots.add(root)
+            paths = set(islice(sources_in(root), _MAX_SEARCHED_FILES))
+            paths.update(
+                path
+                for path in self._unsaved
+                if path.startswith(root + os.sep) and not os.path.exists(path)
+            )
+            for path in paths | set(index["files"]):
+                self._update(index, path, self.digest_of(path) if path in paths else "")
+        return index
+
+    def _update(self, index: Index, path: str, now: str) -> None:
+        if index["files"].pop(path, "") != now:
+            for word, paths in index["words"].items():
+                if path in paths:
+                    paths.remove(path)
+                if now and self._mentions(path, word):
+                    paths.append(path)
+        if now:
+            index["files"][path] = now
+
+    def _mentions(self, path: str, word: str) -> bool:
+        if path not in self._code:
+            self._code[path] = b""
+            with suppress(SourceError):
+                self._code[path] = code_of(path, self.read(path))
+        code, wanted = self._code[path], word.encode()
+        start = code.find(wanted)
+        while start >= 0:
+            end = start + len(wanted)
+            if not _WORD_BYTE.search(code[start - 1 : start] + code[end : end + 1]):
+                return True
+            start = code.find(wanted, end)
+        return False
+
+
+def code_of(path: str, raw: bytes) -> bytes:
+    """A file's code, to look for words in. Raises SourceError for a damaged notebook."""
+    if not is_notebook(path):
+        return raw
+    from masklint.sources.document import Document
+
+    return "\n".join(Document(path, raw).parts.values()).encode(errors="replace")
