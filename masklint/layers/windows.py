@@ -1,0 +1,192 @@
+"""Layers that slide a window along the steps, or change their number.
+
+Each row's real steps are set side by side, at an offset where the windows fall on them as they
+would on the row alone. Keras' own `call` then runs once on the whole batch.
+"""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from masklint.layers.base import MaskedLayer, saveable, with_mask
+from masklint.layers.steps import Tensor, lengths, lowest, move_steps, select, span
+
+
+class Resize(NamedTuple):
+    """A layer turns `n` steps into `(n * scale + extra) // stride`."""
+
+    scale: int = 1
+    extra: int = 0
+    stride: int = 1
+
+    def length(self, steps: Any) -> Any:
+        return (steps * self.scale + self.extra) // self.stride
+
+    def output_span(self, mask: Tensor) -> tuple[Tensor, Tensor, Any]:
+        """The arguments of `span` for the output's mask. The padding stays on its side."""
+        real, steps = lengths(mask), self.length(ops.shape(mask)[1])
+        length = ops.where(real > 0, ops.maximum(self.length(real), 0), 0)
+        first = ops.expand_dims(ops.argmax(ops.cast(mask, "int32"), axis=1), 1)
+        start = ops.minimum((first * self.scale + self.stride - 1) // self.stride, steps - length)
+        return start, length, steps
+
+
+@saveable
+class ResizeMask(keras.Operation):  # type: ignore[misc]
+    """The output's mask as a node of a Functional model. Keras before 3.16 saves such nodes."""
+
+    def __init__(self, scale: int, extra: int, stride: int, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.resize = Resize(scale, extra, stride)
+
+    def call(self, mask: Tensor) -> Tensor:
+        return span(*self.resize.output_span(ops.cast(mask, "bool")))
+
+    def compute_output_spec(self, mask: Tensor) -> Tensor:
+        batch, steps = mask.shape
+        return keras.KerasTensor((batch, steps and self.resize.length(steps)), "bool")
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, **self.resize._asdict()}
+
+
+class _AlongSteps(MaskedLayer):
+    def _resize(self) -> Resize:
+        raise NotImplementedError
+
+    def _placement(self, mask: Tensor) -> tuple[Any, Any]:
+        """How much further on each row must start, and how many steps the batch then needs."""
+        return 0, ops.shape(mask)[1]
+
+    def _fill(self, inputs: Tensor) -> float:
+        return 0
+
+    def _is_pointwise(self) -> bool:
+        return False
+
+    def _run(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        """Keras' layer, from and to channels-last."""
+        return self._channels_last(super().call(self._channels_last(inputs)))
+
+    def _channels_last(self, tensor: Tensor) -> Tensor:
+        first = getattr(self, "data_format", None) == "channels_first"
+        return ops.transpose(tensor, (0, 2, 1)) if first else tensor
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is None:
+            return super().call(inputs)
+        inputs = self._channels_last(inputs)
+        mask, resize = self._step_mask(inputs, mask), self._resize()
+        if resize == Resize() and self._is_pointwise():
+            outputs = select(self._run(select(inputs, mask), mask), mask)
+            return with_mask(self._channels_last(outputs), mask)
+
+        start, length, steps = resize.output_span(mask)
+        shift, width = self._placement(mask)
+        placed = span(start * resize.stride // resize.scale + shift, lengths(mask), width)
+        outputs = self._run(move_steps(inputs, mask, placed, self._fill(inputs)), placed)
+        if resize == Resize():
+            # Each output goes back to its own step, to stay in line with labels and residuals.
+            outputs = move_steps(outputs, placed, mask)
+        else:
+            mask = span(start, length, steps)
+            outputs = select(outputs, mask)
+        return with_mask(self._channels_last(outputs), mask)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
+        resize = self._resize()
+        return mask if mask is None or resize == Resize() else ResizeMask(*resize)(mask)
+
+
+class _Window(_AlongSteps):
+    def _width(self) -> int:
+        return int((self.kernel_size[0] - 1) * self.dilation_rate[0] + 1)
+
+    def _is_pointwise(self) -> bool:
+        return self._width() == 1
+
+    def _resize(self) -> Resize:
+        stride = self.strides[0]
+        return Resize(1, stride - (self._width() if self.padding == "valid" else 1), stride)
+
+    def _placement(self, mask: Tensor) -> tuple[Any, Any]:
+        stride, width = self.strides[0], self._width()
+        if self.padding != "same" or stride == 1:
+            return super()._placement(mask)
+        # How far "same" reaches before the first step depends on the length. It is least for a
+        # whole number of strides, so the batch gets such a length and each row makes up the rest.
+        steps, spare = ops.shape(mask)[1], -lengths(mask) % stride
+        reach = ops.maximum(width - stride + spare, 0) // 2
+        return reach - max(width - stride, 0) // 2, steps + -steps % stride
+
+
+class _Pooling(_Window):
+    def _width(self) -> int:
+        return int(self.pool_size[0])
+
+
+class _Stretch(_AlongSteps):
+    """Each further input step gives a fixed number of further output steps."""
+
+    def _resize(self) -> Resize:
+        # Keras knows the lengths. Two long inputs give the slope and the intercept.
+        axis = 2 if getattr(self, "data_format", None) == "channels_first" else 1
+        steps = 2**20
+        shorter, longer = (self.compute_output_shape((1, n, n))[axis] for n in (steps, steps + 1))
+        return Resize(longer - shorter, shorter - steps * (longer - shorter))
+
+
+@saveable
+class Conv1D(_Window, keras.layers.Conv1D):  # type: ignore[misc]
+    """`keras.layers.Conv1D` that reads only real steps and passes a mask on."""
+
+
+@saveable
+class SeparableConv1D(_Window, keras.layers.SeparableConv1D):  # type: ignore[misc]
+    """`keras.layers.SeparableConv1D` that reads only real steps and passes a mask on."""
+
+
+@saveable
+class DepthwiseConv1D(_Window, keras.layers.DepthwiseConv1D):  # type: ignore[misc]
+    """`keras.layers.DepthwiseConv1D` that reads only real steps and passes a mask on."""
+
+
+@saveable
+class MaxPooling1D(_Pooling, keras.layers.MaxPooling1D):  # type: ignore[misc]
+    """`keras.layers.MaxPooling1D` that reads only real steps and passes a mask on."""
+
+    def _fill(self, inputs: Tensor) -> float:
+        return lowest(inputs)
+
+
+@saveable
+class AveragePooling1D(_Pooling, keras.layers.AveragePooling1D):  # type: ignore[misc]
+    """`keras.layers.AveragePooling1D` that counts only real steps and passes a mask on."""
+
+    def _run(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        means = super()._run(inputs, mask)
+        if self.padding == "valid":
+            return means
+        real_share = super()._run(ops.cast(ops.expand_dims(mask, -1), means.dtype), mask)
+        return means / select(real_share, real_share > 0, 1)
+
+
+@saveable
+class Conv1DTranspose(_Stretch, keras.layers.Conv1DTranspose):  # type: ignore[misc]
+    """`keras.layers.Conv1DTranspose` that reads only real steps and passes a mask on."""
+
+
+@saveable
+class UpSampling1D(_Stretch, keras.layers.UpSampling1D):  # type: ignore[misc]
+    """`keras.layers.UpSampling1D` that passes a mask on."""
+
+
+@saveable
+class ZeroPadding1D(_Stretch, keras.layers.ZeroPadding1D):  # type: ignore[misc]
+    """`keras.layers.ZeroPadding1D` that adds zeros next to the real steps. They count as real."""
+
+
+@saveable
+class Cropping1D(_Stretch, keras.layers.Cropping1D):  # type: ignore[misc]
+    """`keras.layers.Cropping1D` that crops each row's real steps and passes a mask on."""
