@@ -1,9 +1,10 @@
 """Times `masklint check` beside TorchFix, pyflakes, flake8 and ruff, in one run.
 
-    python benchmarks/linter_speed.py --peers BIN TREE [TREE ...]
+    python benchmarks/linter_speed.py --peers FOLDER TREE [TREE ...]
 
-BIN holds the four peers (TorchFix pins an old LibCST, so they need their own environment). Each
-TREE is checked with no cache. The first is also used, in a copy, for the cached and one-file rows.
+FOLDER holds one virtual environment for each peer, named after it. They must not share one: flake8
+would load TorchFix as a plugin. Each TREE is checked with no cache. The first is also used, in a
+copy, for the cached and one-file rows.
 """
 
 import argparse
@@ -26,12 +27,17 @@ DEMO = Path(__file__).parents[1] / "fixtures" / "demo"
 
 def measure(command, folder):
     """Seconds, and the largest resident memory of any one process in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    usage = os.wait4(process.pid, 0)[2]
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    with tempfile.TemporaryFile() as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        errors.seek(0)
+        said = errors.read().decode(errors="replace")
+    # All of these tools exit with 1 for findings. So does a Python program that crashes.
+    if process.returncode not in (0, 1) or "Traceback (most recent call last)" in said:
+        sys.exit(f"{' '.join(command)} failed with status {process.returncode}:\n{said[-2000:]}")
+    return seconds, usage.ru_maxrss / 1024
 
 
 def compare(title, folder, ours, peers, repeats, before_each=lambda: None):
@@ -67,7 +73,7 @@ def main():
     parser.add_argument("--trees-only", action="store_true")
     options = parser.parse_args()
     tool = {
-        name: str(options.peers.resolve() / name)
+        name: str(options.peers.resolve() / name / "bin" / name)
         for name in ("torchfix", "pyflakes", "flake8", "ruff")
     }
     ruff = {"ruff": [tool["ruff"], "check", "--no-cache", "--isolated", "."]}

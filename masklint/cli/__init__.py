@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "lint source files and notebooks (the default)",
     "audit": "run a model and find the layer where padding changes its result",
     "rule": "list the rules, or explain one",
+    "server": "show findings in an editor: a language server on standard input and output",
 }
 
 

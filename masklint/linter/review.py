@@ -26,10 +26,13 @@ class Review:
         """The working folder's settings, or else the file's own."""
         return self._working if self._working.folder else self._settings_of(os.path.dirname(path))
 
-    def baseline_of(self, path: str) -> Baseline | None:
+    def baseline_file(self, path: str) -> str:
         settings = self._for_the_run(path)
         configured = settings.baseline and os.path.join(settings.folder, settings.baseline)
-        file = configured if self._given is None else self._given
+        return configured if self._given is None else self._given
+
+    def baseline_of(self, path: str) -> Baseline | None:
+        file = self.baseline_file(path)
         if file and file not in self._baselines:
             from masklint.linter.baseline import Baseline
 

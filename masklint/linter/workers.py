@@ -54,7 +54,7 @@ def with_deep_stack(work: Callable[[], _Result]) -> _Result:
     return results[0]
 
 
-def _check_batch(jobs: Sequence[Job], sieve: Sieve) -> list[Outcome]:
+def check_batch(jobs: Sequence[Job], sieve: Sieve) -> list[Outcome]:
     def check(job: Job) -> Outcome:
         try:
             return sieve.check(job)
@@ -81,7 +81,7 @@ def check_all(jobs: Sequence[Job], store: Store) -> Generator[tuple[Job, Outcome
     if workers < 2:
         sieve = Sieve(store)
         for batch in batches:
-            yield from zip(batch, with_deep_stack(partial(_check_batch, batch, sieve)), strict=True)
+            yield from zip(batch, with_deep_stack(partial(check_batch, batch, sieve)), strict=True)
     else:
         yield from _in_processes(batches, workers, store)
 
@@ -146,7 +146,7 @@ def _serve(pipe: Connection, parents_end: Connection, store: Store) -> None:
 
     def serve() -> None:
         while True:
-            pipe.send(_check_batch(pipe.recv(), sieve))
+            pipe.send(check_batch(pipe.recv(), sieve))
 
     with suppress(EOFError, OSError):
         with_deep_stack(serve)

@@ -70,6 +70,10 @@ class Store:
             elif path.startswith(root + os.sep) and is_source(path):
                 self._current_roots.remove(root)
 
+    def list_again(self) -> None:
+        """For when files may have come or gone."""
+        self._current_roots.clear()
+
     def mentioning(self, root: str, word: str) -> Search:
         """The project's files whose code holds `word` as a whole word."""
         index = self._index(root)

@@ -10,8 +10,11 @@ from masklint.errors import TOO_COMPLEX, SourceError
 
 MAX_DEPTH = 1000
 _MAX_NODES = 300_000
-# Without one of these, text that does not parse is no better in a newer Python.
-_MAY_BE_NEWER = r"""(?i)[\[*]|\b(type|lazy|except)\b|\b(r?[ft]|[ft]r)["']"""
+# Without one of these near the error, a newer Python would refuse the text too.
+_MAY_BE_NEWER = r"""(?mx)
+    ^\s*(type\ |lazy\ |except\b.*[*,]) | \b(def|class)\s+\w+\s*\[ | \[\s*\* | ,\s*\*.*\] | :\s*\*
+  | [({]\s*\*.*\bfor\b | ^\s*\*[^*] | (?i:\b(r?[ft]|[ft]r))["']"""
+_LINES_AROUND_ERROR = 3
 
 
 def parse_as_is(code: str) -> ast.Module:
@@ -35,9 +38,7 @@ def parse(text: str) -> tuple[str, ast.Module]:
         return text, parse_as_is(text)
     except SyntaxError as error:
         failure = error
-    is_python_2 = "Missing parentheses in call" in failure.msg
-    is_too_deep = "too many" in failure.msg  # Nested brackets or indents.
-    if not (is_python_2 or is_too_deep) and re.search(_MAY_BE_NEWER, text):
+    if _may_be_newer(text, failure):
         from masklint.sources.newer_syntax import without_newer_syntax
 
         code = without_newer_syntax(text)
@@ -50,9 +51,19 @@ def parse(text: str) -> tuple[str, ast.Module]:
     if conflict:
         line = text.count("\n", 0, conflict.start()) + 1
         raise SourceError("syntax error: this is an unresolved merge conflict", line)
-    hint = " (this looks like Python 2)" if is_python_2 else ""
+    hint = " (this looks like Python 2)" if "Missing parentheses in call" in failure.msg else ""
     line = min(max(failure.lineno or 1, 1), text.count("\n") + 1)
     raise SourceError(f"syntax error: {failure.msg}{hint}", line, max(failure.offset or 1, 1))
+
+
+def _may_be_newer(text: str, failure: SyntaxError) -> bool:
+    """Asking LibCST takes long, and an editor sends text that does not parse at most keystrokes."""
+    if "too many" in failure.msg:  # Nested brackets or indents, which no Python accepts.
+        return False
+    first = max((failure.lineno or 1) - 1 - _LINES_AROUND_ERROR, 0)
+    last = max(failure.lineno or 1, failure.end_lineno or 1) + _LINES_AROUND_ERROR
+    near = "\n".join(line[:1000] for line in text.split("\n")[first:last])
+    return "f-string" in failure.msg or re.search(_MAY_BE_NEWER, near) is not None
 
 
 def check_limits(nodes: list[ast.AST]) -> None:

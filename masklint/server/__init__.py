@@ -1,0 +1,1 @@
+"""The language server. It gives an editor the findings that `masklint check` would report."""
