@@ -119,10 +119,15 @@ def _chunks(batches: Any, given: Any, mask_value: Any) -> Iterator[tuple[Any, An
         batches = map(batches.__getitem__, range(len(batches)))
     for batch in batches:
         batch = batch[0] if isinstance(batch, tuple | list) else batch
+        if not hasattr(batch, "shape"):
+            raise TypeError(
+                f"`adapt` needs an array or batches of arrays, but a batch is a {type(batch)}."
+            )
         mask = mask_of(batch) if given is None else given
-        values = _array(batch)
-        if values.ndim == 1:
-            values = values[None]
+        # A dataset that is not batched gives single rows.
+        values = np.atleast_2d(_array(batch))
+        if mask is None and mask_value is None:
+            _warn_if_padded(values)
         mask = np.ones(len(values), bool) if mask is None else _array(mask).astype(bool)
         if mask.shape != values.shape[: mask.ndim]:
             raise ValueError(
@@ -153,5 +158,5 @@ def _warn_if_padded(data: Any) -> None:
             warnings.warn(
                 "Some rows seem to be padded, and `adapt` will count the padding. To leave it "
                 f"out, pass `mask_value={name}` or `mask`.",
-                stacklevel=3,
+                stacklevel=1,
             )

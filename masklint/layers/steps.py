@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
+from masklint.layers.taking import take_steps
+
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -57,13 +59,12 @@ def covering(mask: Tensor, values: Tensor, rank: int) -> Tensor:
 
 def select(values: Tensor, mask: Tensor, fill: float = 0) -> Tensor:
     """A new tensor with `fill` at padded steps. Multiplying would let NaN through."""
-    filler = ops.cast(ops.convert_to_tensor(fill), dtype_of(values))
-    return ops.where(at_rank(mask, len(values.shape)), values, filler)
+    return ops.where(at_rank(mask, len(values.shape)), values, ops.cast(fill, values.dtype))
 
 
 def lengths(mask: Tensor) -> Tensor:
     """The number of real steps in each row, with shape `(batch, 1)`."""
-    return ops.sum(ops.cast(mask, "int32"), axis=-1, keepdims=True)
+    return ops.sum(mask, axis=-1, keepdims=True)
 
 
 def real_positions(mask: Tensor) -> Tensor:
@@ -75,21 +76,17 @@ def real_positions(mask: Tensor) -> Tensor:
 def span(start: Tensor, length: Tensor, steps: int | Tensor) -> Tensor:
     """A mask of `steps` entries a row, of which `length` are real, beginning at `start`."""
     index = ops.arange(steps, dtype="int32")
-    return ops.logical_and(index >= start, index < start + length)
+    return (index >= start) & (index < start + length)
 
 
-def take_steps(values: Tensor, index: Tensor) -> Tensor:
-    """`values[row, index[row, step]]` for each row and step."""
-    batch, steps, *features = ops.shape(values)
-    first_steps = ops.expand_dims(ops.arange(batch, dtype="int32") * steps, 1)
-    flat = ops.reshape(values, (batch * steps, *features))
-    return ops.take(flat, index + first_steps, axis=0)
+def real_first(mask: Tensor) -> Tensor:
+    """The indices of each row's real steps in order, and then those of its padding."""
+    steps = ops.shape(mask)[1]
+    index = ops.arange(steps, dtype="int32")
+    return ops.cast(ops.argsort(index - ops.cast(mask, "int32") * steps, axis=1), "int32")
 
 
 def move_steps(values: Tensor, mask: Tensor, target: Tensor, fill: float = 0) -> Tensor:
     """Puts each row's real steps, in order, where `target` is true, and `fill` elsewhere."""
-    steps = ops.shape(mask)[1]
-    index = ops.arange(steps, dtype="int32")
-    real_first = ops.argsort(ops.where(mask, index, index + steps), axis=1)
-    source = take_steps(ops.cast(real_first, "int32"), real_positions(target))
-    return select(take_steps(values, source), target, fill)
+    source = take_steps(real_first(mask), real_positions(target), target)
+    return take_steps(values, source, target, fill)

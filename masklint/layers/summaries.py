@@ -4,7 +4,8 @@ import keras
 from keras import ops
 
 from masklint.layers.base import MaskedLayer, saveable
-from masklint.layers.steps import Shape, Tensor, lengths, select, take_steps, widened
+from masklint.layers.steps import Shape, Tensor, lengths, select, widened
+from masklint.layers.taking import take_steps
 
 
 class _GlobalPooling(MaskedLayer):
@@ -53,7 +54,7 @@ class LastStep(MaskedLayer):
         mask = self._step_mask(inputs, mask)
         index = ops.arange(ops.shape(mask)[1], dtype="int32")
         last = ops.max(ops.where(mask, index, 0), axis=1, keepdims=True)
-        return select(ops.squeeze(take_steps(inputs, last), 1), ops.any(mask, axis=1))
+        return ops.squeeze(take_steps(inputs, last, ops.any(mask, axis=1, keepdims=True)), 1)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None

@@ -10,7 +10,17 @@ import keras
 from keras import ops
 
 from masklint.layers.base import MaskedLayer, saveable, with_mask
-from masklint.layers.steps import Tensor, lengths, lowest, move_steps, select, span
+from masklint.layers.steps import (
+    Tensor,
+    lengths,
+    lowest,
+    move_steps,
+    real_first,
+    real_positions,
+    select,
+    span,
+)
+from masklint.layers.taking import take_steps
 
 
 class Resize(NamedTuple):
@@ -23,9 +33,9 @@ class Resize(NamedTuple):
     def length(self, steps: Any) -> Any:
         return (steps * self.scale + self.extra) // self.stride
 
-    def output_span(self, mask: Tensor) -> tuple[Tensor, Tensor, Any]:
+    def output_span(self, mask: Tensor, real: Tensor) -> tuple[Tensor, Tensor, Any]:
         """The arguments of `span` for the output's mask. The padding stays on its side."""
-        real, steps = lengths(mask), self.length(ops.shape(mask)[1])
+        steps = self.length(ops.shape(mask)[1])
         length = ops.where(real > 0, ops.maximum(self.length(real), 0), 0)
         first = ops.expand_dims(ops.argmax(ops.cast(mask, "int32"), axis=1), 1)
         start = ops.minimum((first * self.scale + self.stride - 1) // self.stride, steps - length)
@@ -41,7 +51,7 @@ class ResizeMask(keras.Operation):  # type: ignore[misc]
         self.resize = Resize(scale, extra, stride)
 
     def call(self, mask: Tensor) -> Tensor:
-        return span(*self.resize.output_span(ops.cast(mask, "bool")))
+        return span(*self.resize.output_span(mask, lengths(mask)))
 
     def compute_output_spec(self, mask: Tensor) -> Tensor:
         batch, steps = mask.shape
@@ -52,12 +62,14 @@ class ResizeMask(keras.Operation):  # type: ignore[misc]
 
 
 class _AlongSteps(MaskedLayer):
+    _padding_stays_zero = False
+
     def _resize(self) -> Resize:
         raise NotImplementedError
 
-    def _placement(self, mask: Tensor) -> tuple[Any, Any]:
+    def _placement(self, real: Tensor, steps: Any) -> tuple[Any, Any]:
         """How much further on each row must start, and how many steps the batch then needs."""
-        return 0, ops.shape(mask)[1]
+        return 0, steps
 
     def _fill(self, inputs: Tensor) -> float:
         return 0
@@ -78,21 +90,28 @@ class _AlongSteps(MaskedLayer):
             return super().call(inputs)
         inputs = self._channels_last(inputs)
         mask, resize = self._step_mask(inputs, mask), self._resize()
-        if resize == Resize() and self._is_pointwise():
-            outputs = select(self._run(select(inputs, mask), mask), mask)
-            return with_mask(self._channels_last(outputs), mask)
-
-        start, length, steps = resize.output_span(mask)
-        shift, width = self._placement(mask)
-        placed = span(start * resize.stride // resize.scale + shift, lengths(mask), width)
-        outputs = self._run(move_steps(inputs, mask, placed, self._fill(inputs)), placed)
         if resize == Resize():
-            # Each output goes back to its own step, to stay in line with labels and residuals.
-            outputs = move_steps(outputs, placed, mask)
+            outputs = self._run_keeping_steps(inputs, mask)
         else:
-            mask = span(start, length, steps)
-            outputs = select(outputs, mask)
+            outputs, mask = self._run_resizing(inputs, mask, resize)
         return with_mask(self._channels_last(outputs), mask)
+
+    def _run_keeping_steps(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        """Each output goes back to its own step, to stay in line with labels and residuals."""
+        if self._is_pointwise():
+            return select(self._run(select(inputs, mask), mask), mask)
+        front = span(0, lengths(mask), ops.shape(mask)[1])
+        outputs = self._run(take_steps(inputs, real_first(mask), front, self._fill(inputs)), front)
+        return take_steps(outputs, real_positions(mask), mask)
+
+    def _run_resizing(self, inputs: Tensor, mask: Tensor, resize: Resize) -> tuple[Tensor, Tensor]:
+        real = lengths(mask)
+        start, length, steps = resize.output_span(mask, real)
+        shift, width = self._placement(real, ops.shape(mask)[1])
+        placed = span(start * resize.stride // resize.scale + shift, real, width)
+        outputs = self._run(move_steps(inputs, mask, placed, self._fill(inputs)), placed)
+        mask = span(start, length, steps)
+        return (outputs if self._padding_stays_zero else select(outputs, mask)), mask
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         resize = self._resize()
@@ -110,14 +129,13 @@ class _Window(_AlongSteps):
         stride = self.strides[0]
         return Resize(1, stride - (self._width() if self.padding == "valid" else 1), stride)
 
-    def _placement(self, mask: Tensor) -> tuple[Any, Any]:
+    def _placement(self, real: Tensor, steps: Any) -> tuple[Any, Any]:
         stride, width = self.strides[0], self._width()
         if self.padding != "same" or stride == 1:
-            return super()._placement(mask)
+            return 0, steps
         # How far "same" reaches before the first step depends on the length. It is least for a
         # whole number of strides, so the batch gets such a length and each row makes up the rest.
-        steps, spare = ops.shape(mask)[1], -lengths(mask) % stride
-        reach = ops.maximum(width - stride + spare, 0) // 2
+        reach = ops.maximum(width - stride + -real % stride, 0) // 2
         return reach - max(width - stride, 0) // 2, steps + -steps % stride
 
 
@@ -169,7 +187,7 @@ class AveragePooling1D(_Pooling, keras.layers.AveragePooling1D):  # type: ignore
         if self.padding == "valid":
             return means
         real_share = super()._run(ops.cast(ops.expand_dims(mask, -1), means.dtype), mask)
-        return means / select(real_share, real_share > 0, 1)
+        return means * (1 / select(real_share, real_share > 0, 1))
 
 
 @saveable
@@ -181,10 +199,14 @@ class Conv1DTranspose(_Stretch, keras.layers.Conv1DTranspose):  # type: ignore[m
 class UpSampling1D(_Stretch, keras.layers.UpSampling1D):  # type: ignore[misc]
     """`keras.layers.UpSampling1D` that passes a mask on."""
 
+    _padding_stays_zero = True
+
 
 @saveable
 class ZeroPadding1D(_Stretch, keras.layers.ZeroPadding1D):  # type: ignore[misc]
     """`keras.layers.ZeroPadding1D` that adds zeros next to the real steps. They count as real."""
+
+    _padding_stays_zero = True
 
 
 @saveable

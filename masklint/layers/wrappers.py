@@ -51,6 +51,7 @@ class KeepMask(MaskedLayer, keras.layers.Wrapper):  # type: ignore[misc]
         self, inputs: Any, *args: Any, mask: Any = None, training: bool | None = None, **kwargs: Any
     ) -> Any:
         # `training` reaches the layer through Keras' call context.
+        args, kwargs = tree.map_structure(lambda x: self._zeroed(x, mask_of(x)), (args, kwargs))
         masks = tree.map_structure(mask_of, inputs) if mask is None else mask
         if _first_mask(masks) is None:
             return self.layer(inputs, *args, **kwargs)
@@ -58,7 +59,6 @@ class KeepMask(MaskedLayer, keras.layers.Wrapper):  # type: ignore[misc]
             masks = [masks] + [None] * (len(tree.flatten(inputs)) - 1)
         pairs = zip(tree.flatten(inputs), tree.flatten(masks), strict=True)
         inputs = tree.pack_sequence_as(inputs, [self._zeroed(*pair) for pair in pairs])
-        args, kwargs = tree.map_structure(lambda x: self._zeroed(x, mask_of(x)), (args, kwargs))
         outputs = _call_with_masks(self.layer, inputs, *args, **kwargs)
 
         first, *rest = tree.flatten(outputs)

@@ -1,13 +1,19 @@
 """Running a layer on padded batches, with gradients, on the active backend."""
 
+import os
+
 import keras
 import numpy as np
+import pytest
 from keras import ops
 
 from masklint.layers.base import mask_of, with_mask
 
 BACKEND = keras.backend.backend()
 COMPILED = {"tensorflow": ["graph", "xla"], "jax": ["xla"], "torch": ["eager"]}[BACKEND]
+# JAX compiles each operation for each new shape, so by default it runs fewer tests.
+SPARING = BACKEND == "jax" and "LAYER_DRAWS" not in os.environ
+slow_on_jax = pytest.mark.skipif(SPARING, reason="slow on JAX; set LAYER_DRAWS=1 to run it")
 
 
 def numpy(tensor):

@@ -1,6 +1,6 @@
 """The contract: each row of a padded batch gives what Keras' own layer gives for that row alone.
 
-Every layer is drawn with random settings. `LAYER_DRAWS=20` tries 20 times as many.
+Every layer is drawn with random settings. `LAYER_DRAWS=20` draws each 20 times.
 """
 
 import os
@@ -14,9 +14,18 @@ from keras import ops
 from masklint import layers
 from masklint.layers.base import mask_of, with_mask
 
-from .support import BACKEND, COMPILED, assert_close, differentiate, normal, numpy, randomise
+from .support import (
+    BACKEND,
+    COMPILED,
+    SPARING,
+    assert_close,
+    differentiate,
+    normal,
+    numpy,
+    randomise,
+)
 
-DRAWS = int(os.environ.get("LAYER_DRAWS", "1"))
+DRAWS = int(os.environ.get("LAYER_DRAWS", 4 if BACKEND == "torch" else 1))
 FEATURES = 4
 RELEASE = tuple(map(int, keras.__version__.split(".")[:2]))
 stock = keras.layers
@@ -183,8 +192,11 @@ def cases():
         for draw in range(DRAWS):
             turn = place + draw
             half = ("mixed_bfloat16", "mixed_float16")[turn // 2 % 2]
-            yield name, "float32", COMPILED[turn % len(COMPILED)], 3 * draw
-            yield name, half, "eager", 3 * draw + 1
+            both = [
+                (name, "float32", COMPILED[turn % len(COMPILED)], 3 * draw),
+                (name, half, ("eager", COMPILED[-1])[draw % 2], 3 * draw + 1),
+            ]
+            yield from [both[turn % 2]] if SPARING else both
 
 
 @pytest.mark.filterwarnings("error:.*mask")

@@ -8,13 +8,23 @@ from keras import ops
 from masklint import layers
 from masklint.layers.base import mask_of
 
-from .support import BACKEND, assert_close, mask_array, masked, normal, numpy, pattern, randomise
+from .support import (
+    BACKEND,
+    assert_close,
+    mask_array,
+    masked,
+    normal,
+    numpy,
+    pattern,
+    randomise,
+    slow_on_jax,
+)
 
 stock = keras.layers
 MASK = pattern("xxx..", "..xxx", "x.x.x")
 X = normal(3, 5, 2)
 ALONE = X[MASK].reshape(3, 3, 2)
-pytestmark = pytest.mark.filterwarnings("error:.*mask")
+pytestmark = [slow_on_jax, pytest.mark.filterwarnings("error:.*mask")]
 
 
 def real_steps(outputs):

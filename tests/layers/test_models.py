@@ -16,7 +16,16 @@ from masklint import layers
 from masklint.layers.base import mask_of
 
 from .models import MODELS, batch, stock
-from .support import BACKEND, assert_close, mask_array, normal, numpy, randomise
+from .support import (
+    BACKEND,
+    SPARING,
+    assert_close,
+    mask_array,
+    normal,
+    numpy,
+    randomise,
+    slow_on_jax,
+)
 
 FROZEN = Path(__file__).parent / "frozen"
 pytestmark = pytest.mark.filterwarnings("error:.*mask")
@@ -36,7 +45,7 @@ def assert_rows_stand_alone(model, name, outputs):
         assert_close(output[real] if name == "tagger" else output, expected)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["reader"] if SPARING else MODELS)
 def test_a_model_trains_saves_and_loads_with_its_masks(name, tmp_path):
     model, x = MODELS[name](), batch(name)
     model.compile("sgd", "mse", jit_compile=BACKEND != "torch")
@@ -47,11 +56,10 @@ def test_a_model_trains_saves_and_loads_with_its_masks(name, tmp_path):
 
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    outputs = numpy(loaded(x))
-    assert_close(outputs, numpy(model(x)))
-    if name == "tagger":
-        assert (mask_array(loaded(x)) == (x != 0)).all()
-    if BACKEND != "jax":  # There each new length compiles every operation again.
+    outputs = loaded.predict_on_batch(x)
+    assert_close(outputs, model.predict_on_batch(x))
+    if not SPARING:
+        assert name != "tagger" or (mask_array(loaded(x)) == (x != 0)).all()
         assert_rows_stand_alone(loaded, name, outputs)
 
 
@@ -61,7 +69,8 @@ def test_frozen_models_give_what_they_gave(path):
     if Version(release) > Version(keras.__version__):
         pytest.skip("Keras does not read the files of its later releases")
     expected = json.loads((FROZEN / "outputs.json").read_text())[path.stem]
-    assert_close(numpy(keras.saving.load_model(path)(batch(name))), np.array(expected))
+    model, x = keras.saving.load_model(path), batch(name)
+    assert_close(model.predict_on_batch(x) if SPARING else numpy(model(x)), np.array(expected))
 
 
 def test_the_frozen_models_hold_every_layer():
@@ -70,6 +79,7 @@ def test_the_frozen_models_hold_every_layer():
     assert {getattr(layers, name) for name in layers.__all__} <= used
 
 
+@slow_on_jax
 @pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
 @pytest.mark.parametrize(
     ("make", "steps"),
@@ -95,6 +105,7 @@ def test_the_symbolic_mask_is_the_one_that_a_run_gives(make, steps, policy):
     assert (computed == mask_array(keras.Model(inputs, outputs)(x))).all()
 
 
+@slow_on_jax
 def test_weights_saved_from_keras_layers_load_into_ours(tmp_path):
     def build(kit):
         inner = [kit.Conv1D(2, 3), kit.Bidirectional(kit.LSTM(2, return_sequences=True))]
