@@ -16,6 +16,6 @@ else:
 
         if name == "audit":
             return import_module("masklint.runtime").audit
-        if name in ("losses", "testing"):
+        if name in ("layers", "losses", "testing"):
             return import_module(f"masklint.{name}")
         raise AttributeError(f"module 'masklint' has no attribute {name!r}")
