@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from masklint.errors import UsageError
 from masklint.sources.files import ancestors, relative
@@ -127,20 +128,16 @@ class Roots:
         # These hold many projects, so searching them for a layer's callers would be wrong and slow.
         is_shared = working in (os.path.expanduser("~"), os.path.dirname(working))
         self._fallbacks = [*([] if is_shared else [working]), *sorted(map(os.path.abspath, named))]
-        self._known: dict[str, bool] = {}
-
-    def _exists(self, path: str) -> bool:
-        if path not in self._known:
-            self._known[path] = os.path.exists(path)
-        return self._known[path]
+        self._exists = cache(os.path.exists)
+        self.of = cache(self._root_of)
 
     def _is_package(self, folder: str) -> bool:
         return self._exists(f"{folder}/__init__.py")
 
-    def of(self, folder: str) -> str:
+    def _root_of(self, folder: str) -> str:
         """The nearest folder that marks a project, else the working folder, else a named one."""
         chain = ancestors(folder)
-        outside_packages = [up for up in chain if not self._is_package(up)] or chain
+        outside_packages = [up for up in chain if not self._is_package(up)] or list(chain)
         for up in outside_packages:
             if any(self._exists(f"{up}/{mark}") for mark in _ROOT_MARKS):
                 return up
@@ -153,8 +150,8 @@ class Roots:
 
     def for_imports(self, folder: str, settings: Settings) -> tuple[str, ...]:
         """Where an absolute import in `folder` may start, most likely first."""
-        root, chain = self.of(folder), ancestors(folder)
-        chain = chain[: chain.index(root) + 1]
+        root, above = self.of(folder), ancestors(folder)
+        chain = list(above[: above.index(root) + 1])
         if os.getcwd() in ancestors(root)[1:]:
             chain.append(os.getcwd())
         chain.sort(key=self._is_package)

@@ -6,8 +6,8 @@ import io
 import re
 import tokenize
 from bisect import bisect_right
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from functools import cached_property, lru_cache
 
 from masklint.errors import SourceError
 from masklint.finding import Edit, Span
@@ -22,11 +22,8 @@ class Document:
         self.path = path
         self.raw = read_bytes(path) if raw is None else raw
         self.is_notebook = is_notebook(path)
-        self.encoding, self.saved = _decode(self.raw)
         # A plain file is one part, under the key None. A notebook has one for each code cell.
-        self.parts: dict[int | None, str] = {None: self.saved}
-        if self.is_notebook:
-            self.parts = dict(notebook.code_cells(self.saved).items())
+        self.encoding, self.saved, self.parts = _read(self.raw, self.is_notebook)
         self._lines: dict[int | None, list[str]] = {}
 
     def text(self, cell: int | None) -> str:
@@ -76,6 +73,14 @@ class Document:
     @cached_property
     def _line_starts(self) -> list[int]:
         return _line_starts(self.saved)
+
+
+@lru_cache(1)  # A notebook is read for its words, and then once more to be parsed.
+def _read(raw: bytes, is_notebook: bool) -> tuple[str, str, Mapping[int | None, str]]:
+    encoding, saved = _decode(raw)
+    if is_notebook:
+        return encoding, saved, dict(notebook.code_cells(saved).items())
+    return encoding, saved, {None: saved}
 
 
 def _decode(raw: bytes) -> tuple[str, str]:

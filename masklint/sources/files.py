@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -84,12 +85,11 @@ def replace_file(path: str, content: bytes, expected: bytes | None = None) -> No
             os.unlink(draft)
 
 
-def ancestors(folder: str) -> list[str]:
+@lru_cache(1024)
+def ancestors(folder: str) -> tuple[str, ...]:
     """An absolute folder and every folder above it, nearest first."""
-    chain = [folder]
-    while (parent := os.path.dirname(chain[-1])) != chain[-1]:
-        chain.append(parent)
-    return chain
+    parent = os.path.dirname(folder)
+    return (folder,) if parent == folder else (folder, *ancestors(parent))
 
 
 def relative(path: str, start: str) -> str:

@@ -13,13 +13,13 @@ from masklint.errors import SourceError
 from masklint.sources.files import load_toml, read_bytes
 
 _OF_INTEREST = re.compile(r"(?i)keras|tensorflow|tf[-_.]nightly")
-_INCLUDE = re.compile(r"(?:-r|-c|--requirement[ =]|--constraint[ =])\s*(\S.*)")
+_INCLUDE = r"(?:-r|-c|--requirement[ =]|--constraint[ =])\s*(\S.*)"
 # Such as `conda-forge::keras=3.16.0=pyh_0` or `keras 3.16.* pyh_0`. The last part is a build.
 _CONDA = re.compile(
     r"(?:\S*::)?([\w.-]+)\s*((?:[<>=!~]*\s*\d[\w.*+]*\s*[,|]\s*)*[<>=!~]*\s*[\w.*+]*)"
 )
 # Lock files are long, and tools write them in one layout, so only the entries are looked for.
-_LOCKED = re.compile(r"""name(?: =|:) "?([\w.-]+)"?\s+version(?: =|:) ["']?([^"'\s]+)""")
+_LOCKED = r"""name(?: =|:) "?([\w.-]+)"?\s+version(?: =|:) ["']?([^"'\s]+)"""
 
 
 class Requirement(NamedTuple):
@@ -69,14 +69,14 @@ def _pep_508(line: object, choice: str = "") -> Requirements:
 
 
 def _conda(line: str, choice: str = "") -> Requirements:
-    if _OF_INTEREST.search(line) and (found := _CONDA.match(line)):
+    if _OF_INTEREST.search(line) and (found := re.match(_CONDA, line)):
         yield Requirement(found[1], found[2], choice)
 
 
 def _pip_lines(text: str, folder: str, choice: str, seen: set[str]) -> Requirements:
     for line in re.sub(r"\\\r?\n", " ", text).splitlines():
         line = re.sub(r"(^|\s)#.*|\s--hash.*", "", line).strip()
-        if include := _INCLUDE.match(line):
+        if include := re.match(_INCLUDE, line):
             path = os.path.realpath(os.path.join(folder, include[1].strip("\"'")))
             if path not in seen:
                 seen.add(path)
@@ -155,7 +155,7 @@ def _pipfile_lock(path: str) -> Requirements:
 
 
 def _lock(path: str) -> Requirements:
-    for name, version in _LOCKED.findall(_text(path)):
+    for name, version in re.findall(_LOCKED, _text(path)):
         yield Requirement(name, version, "locked")
 
 
