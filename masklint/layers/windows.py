@@ -183,11 +183,19 @@ class AveragePooling1D(_Pooling, keras.layers.AveragePooling1D):  # type: ignore
     """`keras.layers.AveragePooling1D` that counts only real steps and passes a mask on."""
 
     def _run(self, inputs: Tensor, mask: Tensor) -> Tensor:
-        means = super()._run(inputs, mask)
         if self.padding == "valid":
-            return means
-        real_share = super()._run(ops.cast(ops.expand_dims(mask, -1), means.dtype), mask)
+            return super()._run(inputs, mask)
+        means = self._window_means(inputs, mask)
+        real_share = self._window_means(ops.cast(ops.expand_dims(mask, -1), inputs.dtype), mask)
         return means * (1 / select(real_share, real_share > 0, 1))
+
+    def _window_means(self, values: Tensor, mask: Tensor) -> Tensor:
+        if keras.backend.backend() != "torch":
+            return super()._run(values, mask)
+        # On torch, Keras before 3.16 pads by repeating the batch's edges, so we add the zeros.
+        beyond = max(self._width() - self.strides[0], 0)
+        values = ops.pad(values, ((0, 0), (beyond // 2, beyond - beyond // 2), (0, 0)))
+        return ops.average_pool(values, self.pool_size, self.strides, "valid", "channels_last")
 
 
 @saveable
