@@ -20,7 +20,7 @@ MAY_IMPORT = {
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_a_package_imports_only_what_lies_below_it(folder):
-    code = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / folder).glob("*.py"))
+    code = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / folder).rglob("*.py"))
     imported = set(re.findall(r"(?m)^ *(?:from|import) masklint\.(\w+)", code))
     assert imported
     assert imported - SHARED <= MAY_IMPORT[folder]

@@ -50,7 +50,9 @@ def run(options: argparse.Namespace) -> int:
             "you train in, or `pip install keras tensorflow`"
         )
     with _progress_only(options.verbose) as progress:
-        from masklint.runtime import audit, loading, text
+        from masklint.runtime import audit
+        from masklint.runtime.report import text
+        from masklint.runtime.subjects import loading
 
         progress(f"loading {options.model}")
         model = loading.load_model(options.model, options.custom_objects)

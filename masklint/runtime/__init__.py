@@ -1,6 +1,6 @@
 """The audit: run a model, change only its padding, and find the layer where results move."""
 
 from masklint.runtime.auditor import audit
-from masklint.runtime.report import Report
+from masklint.runtime.report.report import Report
 
 __all__ = ["Report", "audit"]

@@ -4,37 +4,64 @@ from __future__ import annotations
 
 import logging
 import threading
+import traceback
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
-import numpy as np
-
 from masklint.errors import UsageError
-from masklint.runtime.batch import Axis, Batch, Side
-from masklint.runtime.checks import ALL_CHECKS
-from masklint.runtime.conditions import in_full_precision
-from masklint.runtime.data import is_dataset, read_dataset, with_declarations
-from masklint.runtime.experiment import Run
-from masklint.runtime.framework import Framework
-from masklint.runtime.lone import loss_batch, model_around, with_noisy_padding
-from masklint.runtime.made_up import make_inputs, make_targets
-from masklint.runtime.padding import Hints, infer_padding
-from masklint.runtime.plan import Plan
-from masklint.runtime.report import Report
-from masklint.runtime.results import Check
-from masklint.runtime.rows import Selection, select_rows
-from masklint.runtime.state import preserved
-from masklint.runtime.subject import RunFailed, Subject
-from masklint.runtime.table import layer_rows
+from masklint.runtime.data.axes import with_axes
+from masklint.runtime.data.batch import Batch, Side
+from masklint.runtime.data.datasets import UNBATCHED, best_rows, is_dataset, read_batches
+from masklint.runtime.data.readings import Hints, Reader
+from masklint.runtime.data.rows import usual_size
+from masklint.runtime.data.waste import measure_waste
+from masklint.runtime.experiments.checks.labels import missing_labels
+from masklint.runtime.experiments.lab import Lab
+from masklint.runtime.experiments.outcomes import Check, Note
+from masklint.runtime.experiments.probing import Padding, find_padding
+from masklint.runtime.ignoring import Ignored
+from masklint.runtime.investigation import MOST_CAUSES, Investigation
+from masklint.runtime.report.report import Report
+from masklint.runtime.subjects.framework import Framework
+from masklint.runtime.subjects.made_up import make_inputs, make_targets
+from masklint.runtime.subjects.model import ModelSubject
+from masklint.runtime.subjects.parts import LayerSubject, LossSubject, loss_data
+from masklint.runtime.subjects.state import preserved
+from masklint.runtime.subjects.subject import RunFailed, Subject
+from masklint.runtime.summary import summarise
 
 _ONE_AT_A_TIME = threading.RLock()  # An audit patches Keras for the whole process.
+_LARGEST_BATCH = 256
+_USUAL_BATCH = 32
 _NO_PADDING = (
-    "found no padding in the data ({}). Pass rows of different lengths, padded along axis 1 "
-    "as for training, or say where the padding is with `pad_value` or `mask`"
+    "found no padding in the data ({}). Pass rows of different lengths, padded as for training, "
+    "or say where the padding is with `pad_value` or `mask`"
 )
+
+
+@dataclass(frozen=True)
+class Options:
+    hints: Hints
+    ignored: Ignored
+    progress: Callable[[str], None]
+    most_causes: int = MOST_CAUSES
+
+    @classmethod
+    def of(
+        cls,
+        pad_value: Any = None,
+        side: Side | None = None,
+        mask: Any = None,
+        ignore: Iterable[str] = (),
+        progress: Callable[[str], None] | None = None,
+    ) -> Options:
+        if side not in (None, "left", "right"):
+            raise UsageError(f'side must be "left" or "right", not {side!r}')
+        return cls(Hints(pad_value, side, mask), Ignored(ignore), progress or (lambda _stage: None))
 
 
 def audit(
@@ -43,9 +70,10 @@ def audit(
     y: Any = None,
     sample_weight: Any = None,
     *,
-    pad_value: float | None = None,
+    pad_value: Any = None,
     side: Side | None = None,
     mask: Any = None,
+    ignore: Iterable[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Report:
     """Find out whether padding changes what `model` computes, and in which layer.
@@ -56,127 +84,141 @@ def audit(
             Made up from the model's inputs if left out.
         y: Targets, if `x` does not hold them.
         sample_weight: As for `fit`.
-        pad_value: What the inputs are padded with. Inferred if left out, like the next two.
-        side: Where the padding is, "left" or "right".
-        mask: Booleans of shape (rows, steps), true for real steps.
+        pad_value: What the inputs are padded with: a number, NaN or a vector. Inferred if left
+            out, like the next two.
+        side: "left" or "right", if only the run of that value at that end of a row is padding.
+        mask: Booleans that are true for real positions, of shape (rows, steps) or with more
+            padded axes. Or a list or dict like `x` with one for each input, where None means
+            "infer it". A dict may also hold the targets' under "y".
+        ignore: Findings to accept, such as "MSK404" or "MSK404:pool". They are still listed.
         progress: Called with a few words as each stage begins.
 
     Raises:
         UsageError: The arguments are wrong, or the model does not run on the data.
     """
-    if side not in (None, "left", "right"):
-        raise UsageError(f'side must be "left" or "right", not {side!r}')
+    options = Options.of(pad_value, side, mask, ignore, progress)
+    return audit_model(model, (x, y, sample_weight), options)[0]
+
+
+def audit_model(
+    model: Any, given: tuple[Any, Any, Any], options: Options
+) -> tuple[Report, Investigation | None]:
     if isinstance(model, type) or not callable(model):
         raise UsageError(f"expected a Keras model, a layer or a loss, not {model!r:.80}")
-    hints = Hints(pad_value, side, None if mask is None else np.asarray(mask))
-    framework = Framework(model)
-    with _ONE_AT_A_TIME, _quiet():
-        if isinstance(model, framework.keras.layers.Layer):
-            subject = Subject(framework, model)
-            report = Report(str(model.name), str(framework))
-            data = _read(subject, (x, y, sample_weight), hints, report)
-        else:
-            data = loss_batch(x, y, sample_weight, hints)
+    with auditing():
+        framework = Framework.of(model)
+        if not framework.is_a(model, "Layer"):
+            data, hints = loss_data(*given, options.hints)
             with preserved(framework, model):
-                subject = Subject(framework, model_around(framework, model, mask is not None))
-            report = Report(str(subject.model.name), str(framework))
-        selection = select_rows(data, subject.required_rows(len(data)))
-        if selection is None:
-            report.checks = [Check("all", "skipped", _NO_PADDING.format(data.describe_shapes()))]
-            return report
-        if not subject.is_model:
-            selection = replace(selection, batch=with_noisy_padding(subject, selection.batch))
-        if not subject.model.built:  # It stays built, as after any first call.
-            with preserved(framework, subject.model, attributes=False):
-                subject.build(selection.batch)
-        with preserved(framework, subject.model), in_full_precision(framework):
-            audited = _experiment(subject, selection, report, progress or (lambda _stage: None))
-    kept = {axis.source for axis in audited.axes}
-    report.inferred[:0] = [_describe(data, axis) for axis in data.axes if axis.source in kept]
-    return report
+                loss = LossSubject(framework, model, options.hints.mask is not None)
+            return examine(loss, [data], replace(options, hints=hints))
+        kind = ModelSubject if framework.is_a(model, "Model") else LayerSubject
+        subject = kind(framework, model)
+        batches = _read(subject, given, options.hints)
+        report, investigation = examine(subject, batches, options, is_dataset(given[0]))
+    if given[0] is None:
+        report.inferred.append("no data was given, so the inputs are made up")
+    return report, investigation
 
 
-def _read(subject: Subject, given: tuple[Any, Any, Any], hints: Hints, report: Report) -> Batch:
+def _read(subject: Subject, given: tuple[Any, Any, Any], hints: Hints) -> list[Batch]:
     x, y, sample_weight = given
-    if is_dataset(x):
-        if y is not None or sample_weight is not None or hints.mask is not None:
-            raise UsageError("a dataset brings its own targets, weights and masks: pass it alone")
-        batch, report.waste = read_dataset(x, subject, hints)
-        return batch
+    if is_dataset(x) and (y is not None or sample_weight is not None or hints.mask is not None):
+        raise UsageError("a dataset brings its own targets, weights and masks: pass it alone")
     if x is None:
         x = make_inputs(subject, hints)
-        report.inferred.append("no data was given, so the inputs are made up")
-    batch = Batch.of(x, y, sample_weight)
-    subject.check_shapes(batch)
-    return infer_padding(batch, with_declarations(hints, subject, batch))
-
-
-def _experiment(
-    subject: Subject, selection: Selection, report: Report, progress: Callable[[str], None]
-) -> Batch:
-    """Fill in the report. Returns the batch as it was understood in the end."""
-    fixed_length = any(tensor.shape[1:2] not in ((), (None,)) for tensor in subject.declared_inputs)
-    subject.build(selection.batch)
-    subject.prepare()
-    plan = Plan(subject, selection, fixed_length, progress)
-    no_loss = None
-    if plan.runs_forward():
-        no_loss = _find_loss(plan, report)
-        plan.carry_out(has_loss=no_loss is None)
-    plan.close(no_loss)
-    checks = plan.checks
-    report.causes = sorted(checks.causes, key=lambda cause: cause.finding.severity != "error")
-    report.checks = [checks.outcomes[name] for name in ALL_CHECKS if name in checks.outcomes]
-    report.inferred += checks.notes
-    if root := checks.view.trace.root if checks.view else plan.root:
-        report.layers = layer_rows(subject.framework, root, checks.view)
-    return plan.mixed.batch
-
-
-def _find_loss(plan: Plan, report: Report) -> tuple[bool, str] | None:
-    """None if there is a loss to run. Otherwise whether that is a gap in the audit, and why."""
-    subject, batch = plan.subject, plan.mixed.batch
-    trace = plan.mixed.trace(True)
-    own_step = subject.overrides("train_step") or subject.overrides("test_step")
-    has_penalty = len(trace.results) > len(trace.root.outputs)
-    if not subject.is_compiled or not (subject.has_general_loss or own_step or has_penalty):
-        return False, "there is no compiled loss"
-    if batch.has_targets:
-        return None
-    targets = make_targets(subject, batch, trace.root.outputs)
-    if targets is not None:
-        report.inferred.append("no targets were given, so they are made up")
-        plan.mixed = Run(subject, batch.with_targets(targets))
-        plan.selection = replace(plan.selection, with_empty_row=None)
-        return None
-    subject.disarm_optimizers()
+    batches = read_batches(x) if is_dataset(x) else [Batch.of(x, y, sample_weight)]
     try:
-        plan.mixed.step(subject.overrides("train_step"))
+        if isinstance(subject, ModelSubject):
+            subject.check_shapes(batches[0])
+    except UsageError as error:
+        raise UsageError(UNBATCHED.format(error)) if is_dataset(x) else error from None
+    return batches
+
+
+def examine(
+    subject: Subject, batches: Sequence[Batch], options: Options, is_dataset: bool = False
+) -> tuple[Report, Investigation | None]:
+    """Audit any subject. Call this within `auditing`."""
+    framework = subject.framework
+    hints = subject.declarations(options.hints, batches[0])
+    data = best_rows(batches, hints) if len(batches) > 1 else batches[0]
+    required = subject.required_rows(len(batches[0]))
+    usual = (usual_size(data), min(len(batches[0]), _LARGEST_BATCH), _USUAL_BATCH)
+    sizes = [required] if required else list(dict.fromkeys(usual))
+    if not subject.is_built:  # It stays built, as after any first call.
+        rows = (data.take(list(islice(cycle(range(len(data))), size))) for size in sizes)
+        with preserved(framework, subject.owner, attributes=False):
+            subject.build(
+                with_axes(batch, Reader(batch, replace(hints, mask=None)).readings())
+                for batch in rows
+            )
+    report = Report(subject.name, str(framework))
+    with preserved(framework, subject.owner), framework.backend.in_full_precision():
+        subject.prepare()
+        options.progress("looking for the padding")
+        padding = find_padding(subject, data, hints, sizes)
+        no_loss = _settle_loss(subject, padding)
+        is_padded = padding.rows.axes or padding.in_inputs
+        has_labels = padding.in_targets or any(missing_labels(padding.data))
+        if not is_padded and not (has_labels and no_loss is None):
+            report.checks = [Check("all", "skipped", _NO_PADDING.format(data.describe_shapes()))]
+            return report, None
+        lab = Lab(subject, padding.rows)
+        investigation = Investigation(
+            lab, padding, no_loss is None, options.ignored, options.progress, options.most_causes
+        )
+        investigation.carry_out()
+        summarise(investigation, no_loss, report)
+    report.waste = measure_waste(batches, padding.data) if is_dataset else None
+    return report, investigation
+
+
+def _settle_loss(subject: Subject, padding: Padding) -> Check | None:
+    """None if there is a loss to run, if need be on made-up targets. Otherwise, why not."""
+    absent = Check("", "not run", "there is no compiled loss")
+    if not subject.step_modes or not isinstance(subject, ModelSubject):
+        return None if subject.step_modes else absent
+    run = Lab(subject, padding.rows).mixed
+    if subject.has_own_loss and padding.rows.targets:
+        return None
+    try:
+        trace = run.trace(True)
     except RunFailed:
-        return True, "the loss needs targets, and none can be made up for it. Pass y"
-    return None
-
-
-def _describe(batch: Batch, axis: Axis) -> str:
-    index = batch.axes.index(axis)
-    along = [
-        f.name for f in batch.fields if f.axis == index and f.is_padded and f.name != axis.source
-    ]
-    text = (
-        f"{axis.source} is padded on the {axis.side} {axis.evidence}: "
-        f"{axis.lengths.min()} to {axis.lengths.max()} real steps of {axis.width}"
-    )
-    return text + (f", and with it {', '.join(along)}" if along else "")
+        return None  # The checks will meet this again, and explain it.
+    if not subject.has_own_loss and all(s.kind != "penalty" for s in trace.results):
+        return absent
+    targets = make_targets(subject, padding.rows, [output.shape for output in trace.root.outputs])
+    if targets is not None:
+        padding.rows = padding.rows.with_targets(targets)
+        padding.remarks.append(Note("no targets were given, so they are made up"))
+        return None
+    with suppress(RunFailed):
+        run.step(subject.overrides("train_step"))
+        return None
+    return Check("", "skipped", "the loss needs targets, and none can be made up for it. Pass y")
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Keras warns of every mask it drops and every shape it did not expect. Those are ours."""
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+def auditing() -> Iterator[None]:
+    """One audit at a time, with no traceback for a failure of our own.
+
+    Keras warns of every mask it drops and every shape it did not expect. Those are ours to report.
+    """
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        level = logging.root.manager.disable
+        logging.disable(logging.WARNING)
+        try:
             yield
-    finally:
-        logging.disable(level)
+        except UsageError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            ours = [frame for frame in frames if "masklint" in frame.filename][-1]
+            raise UsageError(
+                f"the audit itself failed, which says nothing about the model. Please report it: "
+                f"{type(error).__name__}: {error!s:.200} (in `{ours.name}`, line {ours.lineno})"
+            ) from error
+        finally:
+            logging.disable(level)

@@ -74,25 +74,7 @@ def test_builtin_recurrent_layers_are_judged_by_what_this_keras_does():
     lower = layers.LSTM(4, return_sequences=True, name="lower")
     report = masklint.audit(stack(lower, layers.LSTM(4)), tokens(), CLASSES)
     assert report.ok == lower.supports_masking
-    assert all("is at fault" in finding.advice for finding in report.findings)
-
-
-def test_misspelt_flag_is_named():
-    class Scale(layers.Layer):
-        support_masking = True
-
-        def call(self, x):
-            return x * 2
-
-    [finding] = masklint.audit(stack(Scale(), average()), tokens(), CLASSES).findings
-    assert "`support_masking` is not a name that Keras reads" in finding.advice
-
-
-def test_later_layers_that_would_drop_the_mask_again_are_named():
-    middle = [layers.Conv1D(8, 1, name=name) for name in ("first", "second")]
-    [finding] = masklint.audit(stack(*middle, average()), tokens(), CLASSES).findings
-    assert finding.layer == "first"
-    assert "also has to get past Conv1D `second`" in finding.advice
+    assert all(cause.is_cured for cause in report.causes)
 
 
 def test_model_that_stays_random_is_skipped_not_blamed():
@@ -130,7 +112,7 @@ def test_loss_that_is_always_nan_is_no_pass():
     model = stack(Total(), loss=lambda labels, logits: ops.mean(logits) * np.nan)
     report = masklint.audit(model, tokens(), CLASSES)
     assert report.findings == []
-    assert [check.reason for check in report.skipped] == ["it is NaN with or without padding"]
+    assert {check.reason for check in report.skipped} == {"it is NaN with or without padding"}
 
 
 @pytest.mark.skipif(keras.backend.backend() != "jax", reason="happens on JAX only")

@@ -23,7 +23,7 @@ from keras import layers
 
 import masklint
 from masklint.errors import UsageError
-from masklint.runtime.data import MOST_BATCHES
+from masklint.runtime.data.datasets import MOST_BATCHES
 
 
 def pooler(**kwargs):

@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from masklint.errors import UsageError
-from masklint.runtime.batch import Batch
-from masklint.runtime.padding import Hints, infer_padding
-from masklint.runtime.rows import select_rows
-from masklint.runtime.waste import best_buckets, bucketed_share
+from masklint.runtime.data.axes import with_axes
+from masklint.runtime.data.batch import Batch
+from masklint.runtime.data.readings import Hints, Reader
+from masklint.runtime.data.rows import choose_rows, poured_into, with_empty_row
+from masklint.runtime.data.waste import best_buckets, bucketed_share
 
 seeded = settings(max_examples=60, deadline=None, derandomize=True)
 sides = st.sampled_from(["left", "right"])
@@ -18,8 +19,13 @@ some_lengths = st.lists(st.integers(1, WIDTH), max_size=6).map(lambda more: [3, 
 FULL = [WIDTH] * 4
 
 
-def axes(x, y=None, **hints):
-    batch = infer_padding(Batch.of(x, y), Hints(**hints))
+def read(x, **hints):
+    batch = Batch.of(x)
+    return with_axes(batch, [r for r in Reader(batch, Hints(**hints)).readings() if r.is_certain])
+
+
+def axes(x, **hints):
+    batch = read(x, **hints)
     return [(axis.source, axis.side, axis.lengths.tolist()) for axis in batch.axes]
 
 
@@ -40,11 +46,21 @@ def test_features_with_any_padding_value(lengths, side, pad):
 def test_cutting_keeps_exactly_the_real_steps(lengths, side):
     shape = {"lengths": lengths, "side": side}
     x, y, real = frames(**shape), tokens(-100, **shape), real_steps(**shape)
-    batch = infer_padding(Batch.of({"points": x}, y), Hints())
+    batch = read({"points": x, "tags": y})
     for row in range(len(lengths)):
-        cut_x, cut_y, _ = batch.take([row]).unpadded().data()
-        assert np.array_equal(cut_x["points"][0], x[row, real[row]])
-        assert np.array_equal(cut_y[0], y[row, real[row]])
+        cut = batch.take([row]).unpadded().data(lambda field: field.array)[0]
+        assert np.array_equal(cut["points"][0], x[row, real[row]])
+        assert np.array_equal(cut["tags"][0], y[row, real[row]])
+
+
+@seeded
+@given(some_lengths, sides)
+def test_pouring_gives_every_row_the_padding_of_one(lengths, side):
+    batch = read(frames(lengths=lengths, side=side))
+    poured = poured_into(batch, 0).fields[0].array
+    assert ((poured != 0).all(-1) == batch.axes[0].real[0]).all()
+    assert np.array_equal(poured[0], batch.fields[0].array[0])
+    assert not np.array_equal(poured[1], poured[0])
 
 
 @seeded
@@ -57,12 +73,14 @@ def test_sparse_counts_are_not_padding(seed, width):
 @given(st.lists(st.integers(0, WIDTH), min_size=1, max_size=30))
 def test_chosen_rows_start_with_a_padded_one_and_are_never_empty(lengths):
     real = real_steps(lengths)
-    selection = select_rows(infer_padding(Batch.of(real * 5), Hints(mask=real, side="right")), None)
-    assert (selection is not None) == any(0 < length < WIDTH for length in lengths)
-    if selection:
-        chosen = selection.batch.axes[0].lengths
-        assert chosen[0] < WIDTH and chosen.min() > 0 and len(chosen) <= 4
-        assert (selection.with_empty_row is not None) == (0 in lengths)
+    data = read(real * 5, mask=real)
+    rows = choose_rows(data, 4)
+    assert (rows is not None) == any(0 < length < WIDTH for length in lengths)
+    if rows is not None:
+        chosen = rows.axes[0].lengths
+        assert chosen[0] < WIDTH and chosen.min() > 0 and chosen.max() == max(lengths)
+        assert max(length for length in lengths if length < WIDTH) in chosen
+        assert (with_empty_row(data, rows) is not None) == (0 in lengths)
 
 
 @seeded
@@ -79,10 +97,17 @@ def test_a_token_that_ends_every_row_is_not_padding():
     assert axes(ids) == []
 
 
-def test_one_padded_step_counts_if_the_model_masks_that_value():
+def test_one_padded_step_is_certain_once_the_model_masks_it():
     ids = tokens(lengths=[WIDTH, WIDTH - 1])
-    assert axes(ids) == []
-    assert axes(ids, declared=(0,)) == [("x", "right", [WIDTH, WIDTH - 1])]
+    reader = Reader(Batch.of(ids), Hints())
+    assert [reading.is_certain for reading in reader.readings()] == [False]
+    assert [reading.is_certain for reading in reader.readings([ids != 0], [0, 1])] == [True]
+
+
+def test_dry_days_in_bursts_are_not_padding():
+    rng = np.random.default_rng(0)
+    rain = rng.random((64, 5)).repeat(6, axis=1) * (rng.random((64, 5)) < 0.5).repeat(6, axis=1)
+    assert Reader(Batch.of(rain[..., None]), Hints()).readings() == []
 
 
 def test_mask_input_outranks_the_values():
@@ -95,11 +120,6 @@ def test_segment_ids_are_not_left_padding():
     assert axes([tokens(), segments]) == [("x[0]", "right", list(LENGTHS))]
 
 
-def test_targets_that_end_in_measured_zeros_are_not_padding():
-    sales = frames(width=6, lengths=(2, 6, 3, 4))[..., 0]
-    assert axes(tokens(), sales) == [("x", "right", list(LENGTHS))]
-
-
 def test_strings():
     words = np.where(real_steps(), tokens().astype(str), "")
     assert axes(words) == [("x", "right", list(LENGTHS))]
@@ -109,12 +129,30 @@ def test_overrides():
     ids = np.array([[7, 7, 3, 4, 0, 0], [7, 7, 7, 5, 6, 0]])
     assert axes(ids) == [("x", "right", [4, 5])]
     assert axes(ids, pad_value=7) == axes(ids, side="left") == [("x", "left", [4, 3])]
-    assert axes(ids, mask=real_steps((2, 6), 6)) == [("mask", "right", [2, 6])]
+    assert axes(ids, mask=real_steps((2, 6), 6)) == [("x", "right", [2, 6])]
+
+
+def test_a_mask_for_each_input():
+    x = [tokens(**{"lengths": FULL}), tokens(), tokens(lengths=(2, 3, 4, 5))]
+    masks = [real_steps((1, 2, 3, 4)), None, real_steps(FULL)]
+    expected = [("x[0]", "right", [1, 2, 3, 4]), ("x[1]", "right", list(LENGTHS))]
+    assert axes(x, mask=masks) == axes(x, mask=dict(enumerate(masks))) == expected
+
+
+def test_a_mask_with_gaps_and_two_axes():
+    real = (tokens() % 2 == 1)[:, :, None] & real_steps((2, 3, 1, 2), 3)[:, None]
+    batch = read(np.ones((4, WIDTH, 3, 2)), mask=real)
+    assert batch.fields[0].axes == {1: 0, 2: 1}
+    assert np.array_equal(batch.real(batch.fields[0]), real)
 
 
 @pytest.mark.parametrize(
     ("mask", "message"),
-    [(np.ones((4, 3)), r"mask has shape \(4, 3\)"), (tokens() % 2, "at the same end")],
+    [
+        (np.ones((4, 3)), r"mask has shape \(4, 3\)"),
+        ({"ids": real_steps()}, "mask has an entry 'ids', but the data holds x"),
+        ({"x": np.ones((4, 3))}, r"the mask for x has shape \(4, 3\)"),
+    ],
 )
 def test_bad_mask(mask, message):
     with pytest.raises(UsageError, match=message):

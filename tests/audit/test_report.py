@@ -126,7 +126,7 @@ def test_json_is_strict_about_nan():
 
 
 def test_notebook_shows_the_same_page(report):
-    assert report._repr_html_() in report.to_html()
+    assert report._repr_html_().strip() in report.to_html()
 
 
 def test_names_stay_text(hostile):
@@ -182,7 +182,7 @@ def test_assertion_fails_on_warnings_only_if_strict():
 
 def test_every_code_has_a_page_and_a_case():
     package = files("masklint.runtime")
-    sources = "".join(file.read_text() for file in package.iterdir() if file.name.endswith(".py"))
+    sources = package.joinpath("diagnosis", "words.py").read_text()
     pages = re.findall(
         r"^# (MSK4\d\d) [a-z-]+\n\n[^#]+## What goes wrong\n[^#]+## Fix\n[^#]+## When to ignore\n",
         package.joinpath("codes.md").read_text(),

@@ -27,7 +27,7 @@ from keras import layers, ops
 
 import masklint
 from masklint.errors import UsageError
-from masklint.runtime import state
+from masklint.runtime.subjects import state
 
 
 class Counter(Transparent):

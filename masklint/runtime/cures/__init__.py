@@ -1,0 +1,1 @@
+"""The changes that are tried on a model."""

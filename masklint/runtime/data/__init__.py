@@ -1,0 +1,1 @@
+"""Batches, datasets, and where their padding is. Nothing here runs a model."""

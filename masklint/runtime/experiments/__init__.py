@@ -1,0 +1,1 @@
+"""Runs that differ only in their padding, and the checks that compare them."""

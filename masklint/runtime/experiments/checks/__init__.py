@@ -1,0 +1,1 @@
+"""Each check runs experiments and yields its results. `order` says which are made, and when."""

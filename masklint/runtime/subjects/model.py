@@ -1,0 +1,188 @@
+"""A Keras model, with its own test and training steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from masklint.errors import UsageError
+from masklint.runtime.data.batch import Array, Batch
+from masklint.runtime.data.nested import leaves
+from masklint.runtime.data.readings import Hints
+from masklint.runtime.subjects.framework import Framework, is_from_keras
+from masklint.runtime.subjects.state import reachable
+from masklint.runtime.subjects.subject import Step, Subject, sketch
+from masklint.runtime.subjects.tracing import Tracer
+
+
+class ModelSubject(Subject):
+    def __init__(self, framework: Framework, model: Any) -> None:
+        super().__init__(framework, str(model.name), model)
+        self.model = model
+        self.is_compiled = framework.is_compiled(model)
+        # Read now, since a step changes these settings.
+        self._jit_compile = self.is_compiled and model.jit_compile
+        backend = framework.backend.name
+        runs_graphs = backend == "tensorflow" or (backend == "jax" and self._jit_compile)
+        self._is_traced = bool(self.is_compiled and not model.run_eagerly and runs_graphs)
+        self.fixed_length = any(t.shape[1:2] not in ((), (None,)) for t in self.declared_inputs)
+        self._gradients: dict[int, Array] = {}
+
+    @property
+    def declared_inputs(self) -> list[Any]:
+        """The model's `keras.Input` tensors, if it has any."""
+        return list(getattr(self.model, "inputs", None) or [])
+
+    @property
+    def _enforces_sizes(self) -> bool:
+        """A Sequential declares the shape of the first batch it saw, and still takes others."""
+        return not self.framework.is_a(self.model, "Sequential")
+
+    def overrides(self, method: str) -> bool:
+        return not is_from_keras(getattr(self.model, method))
+
+    @property
+    def step_modes(self) -> tuple[bool, ...]:
+        if not self.is_compiled:
+            return ()
+        is_general = bool(getattr(self.model, "loss", None)) or self.overrides("compute_loss")
+        own = {False: self.overrides("test_step"), True: self.overrides("train_step")}
+        modes = (mode for mode in own if is_general or own[mode] or not own[not mode])
+        return tuple(mode for mode in modes if not mode or own[True] or self.model.optimizer)
+
+    @property
+    def graph_modes(self) -> tuple[bool, ...]:
+        # Keras' own training step adds nothing that could treat a mask differently.
+        modes = self.step_modes if self._is_traced else ()
+        return tuple(mode for mode in modes if not mode or self.overrides("train_step"))
+
+    @property
+    def has_own_loss(self) -> bool:
+        """False if all that its steps could add up is what layers give to `add_loss`."""
+        methods = ("compute_loss", "test_step", "train_step")
+        return bool(getattr(self.model, "loss", None)) or any(map(self.overrides, methods))
+
+    def loss_functions(self, training: bool) -> list[Any]:
+        methods = ("train_step" if training else "test_step", "compute_loss")
+        compiled = [loss for loss in leaves(getattr(self.model, "loss", None)) if loss is not None]
+        return [*(getattr(type(self.model), method) for method in methods), *compiled]
+
+    def required_rows(self, given: int) -> int | None:
+        declared = next((tensor.shape[0] for tensor in self.declared_inputs), None)
+        if stateful := super().required_rows(given):
+            return declared or stateful
+        return declared if self._enforces_sizes else None
+
+    def declarations(self, hints: Hints, batch: Batch) -> Hints:
+        """Also add the model's names for inputs that are given as a list."""
+        is_list = isinstance(batch.structure[0], (list, tuple))
+        inputs = zip(batch.inputs, self.declared_inputs if is_list else (), strict=False)
+        names = {field.name: str(tensor.name) for field, tensor in inputs}
+        return super().declarations(replace(hints, input_names=names), batch)
+
+    def check_shapes(self, batch: Batch) -> None:
+        """Experiments lift the model's own check of its inputs, so make it once beforehand."""
+        declared, given = self.declared_inputs, batch.structure[0]
+        pairs = list(zip(batch.inputs, declared, strict=False))
+        if isinstance(given, dict):
+            expected = getattr(self.model, "input", None) if declared else None
+            named = expected if isinstance(expected, dict) else {t.name: t for t in declared}
+            pairs = [
+                (batch.fields[index], named[key])
+                for key, index in given.items()
+                if isinstance(index, int) and hasattr(named.get(key), "shape")
+            ]
+        for field, tensor in pairs:
+            first = 1 if self._enforces_sizes else 2
+            sizes = zip(tensor.shape[first:], field.array.shape[first:], strict=False)
+            # Keras adds a last axis of size 1, but no other.
+            too_flat = field.array.ndim < len(tensor.shape) - (tensor.shape[-1] == 1)
+            if too_flat or any(size is not None and size != actual for size, actual in sizes):
+                raise UsageError(
+                    f"{field.name} has rows of shape {field.array.shape[1:]}, "
+                    f"but the model takes {tuple(tensor.shape[1:])}"
+                )
+
+    def prepare(self) -> None:
+        super().prepare()
+        disarm_optimizers(self.framework, self.model, self._gradients, self.trainable_weights)
+
+    def _changing_variables(self) -> list[Any]:
+        # The optimizers are disarmed, so only a step of the user's own can move trainable weights.
+        own_step = self.trainable_weights if self.overrides("train_step") else []
+        return super()._changing_variables() + own_step
+
+    def _call(self, tracer: Tracer) -> None:
+        self.model(tracer.batch.data(self.framework.feed)[0], training=tracer.training)
+
+    def _step(self, tracer: Tracer, traced: bool) -> Step:
+        model = self.model
+        model.run_eagerly = not traced
+        model.jit_compile = traced and self._jit_compile
+        model.train_function = model.test_function = None
+        self._gradients.clear()
+        model.reset_metrics()
+        run = model.train_on_batch if tracer.training else model.test_on_batch
+        logs = run(*tracer.batch.data(self.framework.feed), return_dict=True)
+        arrays = {name: np.asarray(value) for name, value in logs.items()}
+        numbers = {name: float(v.mean()) for name, v in arrays.items() if v.dtype.kind in "iuf"}
+        scored = self.metrics if any("loss" in name for name in numbers.keys() - {"loss"}) else {}
+        losses = {name: v for name, v in numbers.items() if "loss" in name and name not in scored}
+        metrics = {name: value for name, value in numbers.items() if name not in losses}
+        return Step(losses, metrics, dict(self._gradients))
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The metrics that score predictions, by name. A plain mean only tracks a number."""
+        kinds = self.framework.keras.metrics
+        found = (thing for thing in reachable(self.model) if isinstance(thing, kinds.Metric))
+        return {metric.name: metric for metric in found if type(metric) is not kinds.Mean}
+
+    @contextmanager
+    def without_metrics(self) -> Iterator[None]:
+        def loss_alone(model: Any, *_: Any, **__: Any) -> dict[str, Any]:
+            return {m.name: m.result() for m in model.metrics if m.name == "loss"}
+
+        with patch.object(self.framework.keras.Model, "compute_metrics", loss_alone, create=True):
+            yield
+
+
+def disarm_optimizers(
+    framework: Framework, owner: Any, gradients: dict[int, Array], weights: list[Any]
+) -> None:
+    """Have optimizers put their gradients in `gradients` and do nothing else."""
+
+    def apply(values: Any, variables: Any = None) -> None:
+        for gradient, variable in zip(values, variables or weights, strict=False):
+            numbers = None if gradient is None else framework.backend.to_numpy(gradient)
+            if numbers is not None:
+                gradients[id(variable)] = sketch(numbers)
+
+    def apply_gradients(pairs: Any, *_: Any, **__: Any) -> None:
+        apply(*zip(*pairs, strict=True))
+
+    def stateless_apply(own: Any, values: Any, trainable: Any) -> Any:
+        apply(values)
+        return trainable, own
+
+    def unscaled(value: Any) -> Any:
+        return value
+
+    kinds: tuple[type, ...] = (framework.keras.optimizers.Optimizer,)
+    if framework.is_keras_2:
+        kinds += (framework.keras.optimizers.legacy.Optimizer,)
+    for optimizer in reachable(owner):
+        if isinstance(optimizer, kinds):
+            vars(optimizer).update(
+                apply=apply,
+                apply_gradients=apply_gradients,
+                stateless_apply=stateless_apply,
+                scale_loss=unscaled,
+                get_scaled_loss=unscaled,
+                get_unscaled_gradients=unscaled,
+            )
