@@ -133,7 +133,7 @@ def test_overrides():
 
 
 def test_a_mask_for_each_input():
-    x = [tokens(**{"lengths": FULL}), tokens(), tokens(lengths=(2, 3, 4, 5))]
+    x = [tokens(lengths=FULL), tokens(), tokens(lengths=(2, 3, 4, 5))]
     masks = [real_steps((1, 2, 3, 4)), None, real_steps(FULL)]
     expected = [("x[0]", "right", [1, 2, 3, 4]), ("x[1]", "right", list(LENGTHS))]
     assert axes(x, mask=masks) == axes(x, mask=dict(enumerate(masks))) == expected

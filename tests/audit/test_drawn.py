@@ -1,0 +1,19 @@
+"""On models drawn from a grammar, the audit agrees with running each row alone."""
+
+import keras
+import pytest
+from drawn_models import draw, judge
+
+import masklint
+
+# JAX compiles each operation again for each length.
+SEEDS = range({"jax": 3, "tensorflow": 12, "torch": 30}[keras.backend.backend()])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_verdict(seed):
+    drawn = draw(seed)
+    report = masklint.audit(drawn.model, drawn.x, drawn.y)
+    assert judge(drawn, report) in ("passed", "found", "unchecked bug"), (
+        f"{drawn.description}\n{report}"
+    )
