@@ -14,13 +14,14 @@ from masklint.runtime.diagnosis import causes
 from masklint.runtime.diagnosis.blame import Blame, MaskFault
 from masklint.runtime.diagnosis.crashes import blame_crash, blame_nan
 from masklint.runtime.diagnosis.observations import observed
-from masklint.runtime.diagnosis.words import finding_for, name_of, scales_with_padding
-from masklint.runtime.experiments.checks.losses import loss_gap
+from masklint.runtime.diagnosis.words import finding_for, name_of
+from masklint.runtime.experiments.checks.losses import loss_gap, takes_as_padding
 from masklint.runtime.experiments.checks.order import Stage, stages
 from masklint.runtime.experiments.checks.outputs import consequences, goes_by_position
 from masklint.runtime.experiments.lab import Lab, Mending
 from masklint.runtime.experiments.outcomes import (
     LOSS,
+    METRICS,
     OUTPUTS,
     Check,
     Note,
@@ -29,6 +30,7 @@ from masklint.runtime.experiments.outcomes import (
     describe_effect,
 )
 from masklint.runtime.experiments.probing import Padding
+from masklint.runtime.experiments.runs import Change
 from masklint.runtime.ignoring import Ignored
 from masklint.runtime.report.results import Cause
 from masklint.runtime.subjects.subject import RunFailed
@@ -83,11 +85,7 @@ class Investigation:
         return None
 
     def _is_in_doubt(self, stage: Stage, symptom: Symptom) -> bool:
-        """A loss that leaves those steps out of its sum, or fails on them, ends the doubt."""
-        is_settled = symptom.kind == "loss" and (
-            symptom.size == float("inf") or scales_with_padding(symptom, 1)
-        )
-        if not stage.doubt or is_settled or symptom.kind in ("metric", "crash"):
+        if not stage.doubt or symptom.kind in ("metric", "crash") or takes_as_padding(symptom):
             return False
         if symptom.kind != "fixed layer reads" and not self.causes:
             reason = f"{stage.doubt}. If it is padding, {symptom.effect}"
@@ -112,7 +110,9 @@ class Investigation:
         is_back = identity in self._seen
         self._seen.append(identity)
         if is_back:  # What was done about it has not helped in this experiment.
-            return self._set_aside(symptom, reader)
+            if blame.fault not in ("adapted on padding", "metric"):
+                self._record(symptom, blame, ())
+            return self._set_aside(symptom, reader, blame)
         self.progress("trying cures")
         treatment = treat(symptom, blame)
         cause = self._record(symptom, blame, treatment.cures if treatment else ())
@@ -123,9 +123,11 @@ class Investigation:
             return treatment.mending
         if blame.fault in get_args(MaskFault) and (mending := bypass(symptom, blame)):
             return mending
-        return self._set_aside(symptom, reader)
+        return self._set_aside(symptom, reader, blame)
 
-    def _set_aside(self, symptom: Symptom, reader: Call | None) -> Mending | None:
+    def _set_aside(self, symptom: Symptom, reader: Call | None, blame: Blame) -> Mending | None:
+        if blame.in_metric:
+            return symptom.lab.mending.plus(Change(None, symptom.lab.subject.without_metrics))
         if symptom.kind in ("crash", "always NaN"):
             raise _Stop
         if reader is None or symptom.kind != "results":
@@ -202,10 +204,11 @@ class Investigation:
             finding, symptom.size, bool(cures), self.ignored.covers(finding, symptom.name)
         )
         outcome: Outcome = "failed" if cause.finding.severity == "error" else "warned"
-        self.faults.append(Check(symptom.check, outcome))
+        self.faults.append(Check(METRICS if blame.in_metric else symptom.check, outcome))
         for known in self.causes:
             is_same = (known.finding.code, known.finding.layer) == (finding.code, finding.layer)
             if is_same and (finding.code != "MSK408" or symptom.name in known.finding.message):
+                known.update(cause)
                 return known
         if not self.causes and symptom.kind == "results" and outcome == "failed":
             self._add_consequences(symptom, cause)

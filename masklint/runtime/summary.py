@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from masklint.runtime.experiments.outcomes import ALL_CHECKS, NEED_LOSS, Check, Note, Outcome
+from masklint.runtime.experiments.outcomes import (
+    ALL_CHECKS,
+    NEED_LOSS,
+    OUTPUTS,
+    Check,
+    Note,
+    Outcome,
+)
 from masklint.runtime.investigation import Investigation
 from masklint.runtime.report.report import Report
 from masklint.runtime.report.results import LayerRow
@@ -34,7 +41,7 @@ def summarise(investigation: Investigation, no_loss: Check | None, report: Repor
         is_open = worst is None or worst.outcome == "passed"
         if no_loss and name in NEED_LOSS and is_open:
             worst = Check(name, no_loss.outcome, no_loss.reason)
-        elif is_open and not investigation.is_complete:
+        elif is_open and not investigation.is_complete and not (worst and name in OUTPUTS.values()):
             # The checks stopped early, so what passed until then is not proven.
             is_hidden = not errors and not any(check.outcome == "skipped" for check in found)
             worst = Check(

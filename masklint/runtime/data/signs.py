@@ -148,7 +148,8 @@ class Sign:
         if not self.is_likely or self.is_marker:
             return self.is_likely
         if not self.is_clean:
-            return self.strength >= STRONG + 1
+            has_border = self._lines[:, 0 if self.side == "right" else -1].mean() > 0.9
+            return bool(self.strength >= STRONG + 1 and not has_border)
         longest = edge_runs(self._lines, self.side).sum(1).max()
         is_long = longest > 1 and self.filled.shape[-1] >= _SHORTEST
         return bool((is_long and self.is_usual) or self.strength >= STRONG)

@@ -27,9 +27,7 @@ def observed(blame: Blame, symptom: Symptom) -> str:
 
 def _facts(blame: Blame, symptom: Symptom) -> Iterator[str]:
     framework, training = symptom.lab.subject.framework, symptom.training
-    if symptom.failure:
-        yield f"It raises {symptom.failure}"
-    elif blame.fault in ("loss", "metric") and symptom.make:
+    if blame.fault in ("loss", "metric") and symptom.make:
         experiment = symptom.experiment
         steps = [run.step(training) for run in (experiment.changed, experiment.reference)]
         changed, reference = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from masklint.runtime.data.batch import Array, Batch, Shape
+from masklint.runtime.data.batch import Array, Batch, Shape, widened
 from masklint.runtime.experiments.alignment import Place
 from masklint.runtime.subjects.backends import Tensor
 from masklint.runtime.subjects.framework import Framework, is_from_keras
@@ -64,6 +64,24 @@ def refill(framework: Framework, entries: Mapping[CallKey, Array]) -> Interventi
         factors = random_factors(tuple(output.shape))
         factors[entries[call.key]] = 1
         return _scaled(framework, output, factors)
+
+    return intervene
+
+
+def change_outputs_at(framework: Framework, padding: Array) -> Intervention:
+    """Change the model's outputs at these positions. Probabilities stay between 0 and 1."""
+
+    def changed(output: Tensor) -> Tensor:
+        shape = tuple(output.shape)
+        if shape[: padding.ndim] != padding.shape or not is_float(output):
+            return output
+        factors = np.random.default_rng(0).uniform(0.2, 0.8, shape)
+        return _scaled(framework, output, np.where(widened(padding, len(shape)), factors, 1))
+
+    def intervene(call: Call, proceed: Proceed, arguments: CallArguments) -> Any:
+        result = proceed(arguments)
+        outputs = map(changed, framework.tensors(result))
+        return result if call.parent else framework.replace(result, outputs)
 
     return intervene
 

@@ -20,6 +20,7 @@ from masklint.runtime.experiments.interventions import (
     cut_outputs_like_targets,
     give_masks,
     refill,
+    withhold_masks,
 )
 from masklint.runtime.experiments.runs import Change, Experiment, Run
 from masklint.runtime.subjects.subject import Subject
@@ -119,8 +120,23 @@ class Lab:
 
     def scrambling(self, row: int = 0) -> Experiment:
         """The same, but layers that need the full length get other values as their padding."""
-        unpadded, condition = self._unpadded(row, scramble=True), "those steps are changed"
-        return Experiment(self.copies(row), unpadded, unpadded, self.copies(row).batch, condition)
+
+        def make() -> Experiment:
+            padded, unpadded = self.copies(row), self._unpadded(row, scramble=True)
+            return Experiment(padded, unpadded, unpadded, padded.batch, "those steps are changed")
+
+        return self._once("scrambling", row, make)
+
+    def withholding(self, row: int = 0) -> Experiment:
+        """The unpadded row with its masks, which hide nothing, against the same with none."""
+
+        def make() -> Experiment:
+            masked, subject = self.unpadded(row), self.subject
+            bare = masked.plus(withhold_masks(subject.framework, masked.trace(subject.modes[0])))
+            condition = "a row with no padding has a mask, compared with no mask"
+            return Experiment(masked, bare, masked, masked.batch, condition)
+
+        return self._once("withholding", row, make)
 
     def mixing(self, row: int) -> Experiment:
         """A row among rows of other lengths, against the row among copies of itself."""

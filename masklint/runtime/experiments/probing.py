@@ -231,6 +231,13 @@ class _Prober:
         wider = replace(axis, real=axis.real | own.steps)
         padding.data = replace(data, axes=(*data.axes[:index], wider, *data.axes[index + 1 :]))
 
+    def _is_predicted(self, rows: Batch, target: Field) -> bool:
+        """Whether the model puts out the target's numbers themselves, and not scores for them."""
+        with suppress(RunFailed):
+            outputs = Lab(self.subject, rows).mixed.trace(self.subject.modes[0]).root.outputs
+            return any(math.prod(s.shape[1:]) == target.array[0].size for s in outputs)
+        return False
+
     def _add_suspicion(
         self, padding: Padding, target: Field, own: list[Reading], is_extra: bool
     ) -> None:
@@ -244,7 +251,14 @@ class _Prober:
             return
         sign = own[-1].sign
         # A 0 can be a measurement and a -1 a label. Labels within a sequence may have an order.
-        is_plain = sign and not sign.is_marker and not sign.value and target.array.dtype.kind == "f"
+        is_plain = (
+            sign
+            and not sign.is_marker
+            and not np.any(sign.value)
+            and self._is_predicted(rows, target)
+        )
+        if is_plain and sign and not sign.is_clean:
+            return  # Counts, of which the later ones are rarer.
         is_label = sign and np.all(sign.value == -1) and not sign.is_clean
         in_doubt = is_plain or is_label or is_extra or not own[-1].is_certain
         doubt = (

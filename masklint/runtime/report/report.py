@@ -14,6 +14,11 @@ from masklint.runtime.report import page, text
 from masklint.runtime.report.results import Cause, LayerRow
 from masklint.terminal import counted
 
+_NEEDS_MASKLINT = (
+    "a fix that names `masklint.layers` or `masklint.losses` needs that import, and masklint "
+    "installed wherever the model is loaded"
+)
+
 
 @dataclass(repr=False)
 class Report:
@@ -88,7 +93,8 @@ class Report:
             for (outcome, why), names in groups.items()
         ]
         unused = [("ignore", f"`{entry}` matches no finding") for entry in self.unused_ignores]
-        return lines + unused
+        is_ours = any(c.is_cured and "masklint." in c.finding.advice for c in self.causes)
+        return [("note", _NEEDS_MASKLINT)] * is_ours + lines + unused
 
     def __str__(self) -> str:
         return text.render(self)

@@ -25,6 +25,15 @@ class Cause:
         if self.is_ignored:
             self.finding = self.finding._replace(severity="warning")
 
+    def update(self, again: Cause) -> None:
+        """The same cause has shown once more, behind what was done about it."""
+        advice = self.finding.advice
+        if self.is_cured and not again.is_cured:
+            self.is_cured, advice = False, again.finding.advice
+        elif self.is_cured and again.finding.advice not in advice:
+            advice = f"{advice}. Also {again.finding.advice}"
+        self.finding = self.finding._replace(advice=advice)
+
     @property
     def details(self) -> list[tuple[str, str]]:
         """What stands under the message, by heading."""

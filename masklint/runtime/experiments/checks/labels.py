@@ -24,6 +24,7 @@ from masklint.runtime.experiments.outcomes import (
     measured,
 )
 from masklint.runtime.experiments.runs import Experiment
+from masklint.runtime.subjects.code import users_function
 from masklint.runtime.subjects.subject import RunFailed
 
 
@@ -54,6 +55,12 @@ def check_missing_labels(lab: Lab, data: Batch) -> Results:
         yield from attempted(LOSS[lab.subject.step_modes[0]], _check(lab, make, target, marker))
 
 
+def _takes_any_number(loss: Any) -> bool:
+    """To Keras' own losses -1 is a target like any other, unless they score classes."""
+    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    return users_function(loss, "call") is None and "crossentropy" not in name.lower()
+
+
 def _unlabelling(lab: Lab, labelled: Batch, halved: Batch) -> Experiment:
     reference, condition = lab.run(labelled), "half the rows have no label"
     return Experiment(lab.run(halved), reference, reference, labelled, condition)
@@ -74,7 +81,7 @@ def _check(lab: Lab, make: Make, target: Field, marker: float) -> Results:
                 return  # A sum is right to fall by half.
     if is_halved or marker != -1:
         yield symptom
-    elif target.array.dtype.kind in "iu":
+    elif not all(map(_takes_any_number, lab.subject.loss_functions(training))):
         reason = (
             f"{target.name} holds -1, and the loss takes that as a label. "
             "If it marks a missing label, leave those rows out"

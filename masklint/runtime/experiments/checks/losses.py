@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from masklint.runtime.data.batch import Batch
 from masklint.runtime.experiments.checks.outputs import Make, results_gap
+from masklint.runtime.experiments.interventions import change_outputs_at
 from masklint.runtime.experiments.lab import Lab
 from masklint.runtime.experiments.numbers import gap
 from masklint.runtime.experiments.outcomes import (
@@ -31,6 +34,22 @@ def loss_gap(experiment: Experiment, training: bool) -> float:
     return max(
         (gap(changed[name], reference[name]) for name in changed.keys() & reference), default=0
     )
+
+
+def takes_as_padding(symptom: Symptom) -> bool:
+    """Whether the loss ignores what is predicted for these targets, or fails on them."""
+    if symptom.kind != "loss" or symptom.make is None or symptom.size == math.inf:
+        return symptom.kind == "loss" and symptom.size == math.inf
+    experiment = symptom.experiment
+    padded, batch = experiment.changed, experiment.padded
+    outputs = padded.trace(symptom.training).root.outputs
+    for real in (batch.real(field) for field in batch.targets if field.axes):
+        changed = padded.plus(change_outputs_at(padded.subject.framework, ~real))
+        if any(output.shape[: real.ndim] == real.shape for output in outputs):
+            with suppress(RunFailed):
+                control = replace(experiment, changed=changed, reference=padded)
+                return loss_gap(control, symptom.training) < 1e-6
+    return False
 
 
 def check_loss(lab: Lab, training: bool, experiments: list[Make], is_first: bool) -> Results:

@@ -14,7 +14,6 @@ from masklint.runtime.experiments.alignment import for_all_rows
 from masklint.runtime.experiments.interventions import (
     fill_with_real_steps,
     may_go_without_mask,
-    withhold_masks,
 )
 from masklint.runtime.experiments.lab import Lab
 from masklint.runtime.experiments.outcomes import (
@@ -181,8 +180,7 @@ def _fixed_layers(lab: Lab, training: bool) -> Results:
             "Read the length from the input's shape, so that a shorter row runs too"
         )
         yield Check(OUTPUTS[training], "skipped", reason)
-    scrambling = lab.scrambling()
-    yield from _moved(lab, training, lambda _lab: scrambling, kind="fixed layer reads")
+    yield from _moved(lab, training, Lab.scrambling, kind="fixed layer reads")
 
 
 def _query_and_key_lengths(lab: Lab, call: Call, training: bool) -> list[int]:
@@ -197,16 +195,9 @@ def _query_and_key_lengths(lab: Lab, call: Call, training: bool) -> list[int]:
 
 def _without_masks(lab: Lab, training: bool) -> Iterator[Symptom]:
     """A layer can use its mask wrongly by the same amount whatever the padding."""
-    unpadded = lab.unpadded(0)
-    trace = unpadded.trace(training)
-    if not any(map(may_go_without_mask, trace.calls.values())):
-        return
-    bare = unpadded.plus(withhold_masks(lab.subject.framework, trace))
-    condition = "a row with no padding has a mask, compared with no mask"
-    experiment = Experiment(unpadded, bare, unpadded, unpadded.batch, condition)
-    yield from _moved(
-        lab, training, lambda _lab: experiment, None, _EPSILON_LEEWAY, "mask changes result"
-    )
+    if any(map(may_go_without_mask, lab.unpadded(0).trace(training).calls.values())):
+        kind: Kind = "mask changes result"
+        yield from _moved(lab, training, Lab.withholding, None, _EPSILON_LEEWAY, kind)
 
 
 def _with_other_luck(lab: Lab, training: bool) -> Iterator[Symptom]:
