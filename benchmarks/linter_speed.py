@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+from masklint.sources.discovery import sources_in
 from masklint.sources.document import Document
 from masklint.sources.source import Source
 
@@ -61,8 +62,8 @@ def compare(title, folder, ours, peers, repeats, before_each=lambda: None):
 
 
 def export_notebooks(tree, folder):
-    for number, path in enumerate(tree.rglob("*.ipynb")):
-        Path(folder, f"notebook_{number}.py").write_text(Source(Document(str(path))).code)
+    for number, path in enumerate(sources_in(str(tree.resolve()))):
+        Path(folder, f"notebook_{number}.py").write_text(Source(Document(path)).code)
 
 
 def main():

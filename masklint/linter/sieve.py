@@ -20,7 +20,7 @@ _SUPPRESSION_WORDS = (b"masklint:", b"MSK")
 _TELLING_CODE = (
     rb"(?i:mask)\w*[ \t]*[=*,.:()\[\]]|[*=][ \t]*\w*mask"
     rb"|\bpad(ded)?_\w+[ \t]*\(|padding[ \t]*=[ \t]*(True|.p[or])"
-    rb"|\blayers\.|\bdef (call|\w*loss\w*)\(|\bclass \w+\([\w.]*(Layer|Model|Loss)\)"
+    rb"|\blayers\.\w+\(|\bdef (call|\w*loss\w*)\(|\bclass \w+\([\w.]*(Layer|Model|Loss)\)"
     rb"|(\bEmbedding|LSTM|GRU|RNN|Attention|1D|\bSequential|TextVectorization)[ \t]*\("
 )
 
