@@ -46,11 +46,10 @@ There is no need: a line that does nothing can be deleted.
 
 from collections.abc import Iterator
 
-from masklint.analysis.class_edits import move_flag
-from masklint.analysis.classes import FLAG
+from masklint.analysis.edits.classes import move_flag
 from masklint.analysis.findings import LayerClass, finding
+from masklint.analysis.index.classes import FLAG
 from masklint.finding import Finding, Note
-from masklint.sources.versions import KERAS_2
 
 
 def check_class(layer: LayerClass) -> Iterator[Finding]:
@@ -59,7 +58,7 @@ def check_class(layer: LayerClass) -> Iterator[Finding]:
     flags = [flag for flag in lineage.own_flags if flag.name == FLAG and flag.value is not False]
     for flag in flags:
         if flag.method is None:
-            is_reset = layer.versions == (KERAS_2,) and len(flags) == 1
+            is_reset = layer.is_on_keras_2 and len(flags) == 1
         else:
             is_reset = flag.reset_by is not None and lineage.flag is not True
             is_reset &= all(other.reset_by for other in flags)

@@ -44,30 +44,32 @@ When the name is your own and is read from another file.
 
 from collections.abc import Iterator
 
-from masklint.analysis.classes import FLAG, name_span
-from masklint.analysis.findings import LayerClass, finding
-from masklint.finding import Edit, Finding, Fix, Span
+from masklint.analysis.edits.classes import respelt
+from masklint.analysis.findings import LayerClass, finding, name_of
+from masklint.analysis.index.classes import FLAG
+from masklint.finding import Finding, Fix, Span
 
 
 def check_class(layer: LayerClass) -> Iterator[Finding]:
-    lineage = layer.lineage
-    source = lineage.outline.module.source
+    lineage, outline = layer.lineage, layer.lineage.outline
     for flag in lineage.own_flags:
         is_read = any(
             f".{flag.name}" in line and f".{flag.name}=" not in line.replace(" ", "")
-            for line in lineage.outline.text.split("\n")
+            for line in outline.text.split("\n")
             if not line.lstrip().startswith("#")
         )
         if flag.name.lstrip("_") != FLAG and flag.value and not is_read:
-            whole = source.span_of(flag.target)
+            whole = outline.module.source.span_of(flag.target)
             span = whole._replace(line=whole.end_line, column=whole.end_column - len(flag.name))
-            yield _misspelt(layer, span, flag.name, FLAG, can_fix=layer.may_take_flag)
+            fix = respelt(outline, flag, FLAG) if layer.may_take_flag else None
+            yield _misspelt(layer, span, flag.name, FLAG, fix)
     for method in lineage.misspelt_methods:
         if not lineage.has_compute_mask:
-            yield _misspelt(layer, name_span(method), method.name, "compute_mask", can_fix=True)
+            fix = respelt(outline, method, "compute_mask")
+            yield _misspelt(layer, name_of(method), method.name, "compute_mask", fix)
 
 
-def _misspelt(layer: LayerClass, span: Span, wrong: str, right: str, can_fix: bool) -> Finding:
+def _misspelt(layer: LayerClass, span: Span, wrong: str, right: str, fix: Fix | None) -> Finding:
     return finding(
         span,
         f"`{wrong}` is a misspelling of `{right}`",
@@ -75,5 +77,5 @@ def _misspelt(layer: LayerClass, span: Span, wrong: str, right: str, can_fix: bo
         label="Keras never reads this",
         effect=layer.effect_without_flag,
         advice=f"Spell it `{right}`.",
-        fix=Fix(f"Respell as `{right}`", (Edit(span, right),)) if can_fix else None,
+        fix=fix,
     )

@@ -45,17 +45,14 @@ When axis 1 of the input is not the axis that the mask describes.
 import re
 from collections.abc import Iterator
 
-from masklint.analysis.class_edits import add_compute_mask
-from masklint.analysis.classes import name_span
-from masklint.analysis.findings import LayerClass, finding
-from masklint.analysis.keras_facts import LAYERS, Role
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
-from masklint.analysis.values import Live, Steps
+from masklint.analysis.edits.classes import add_compute_mask
+from masklint.analysis.facts.tensors import Carried, Fate
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.findings import LayerClass, finding, name_of
+from masklint.analysis.keras.table import LAYERS, Job
 from masklint.finding import Finding
 
-CLUES = [{Clue.DECLARES, Clue.TOUCHES_TIME}]
-_CHANGES = {Steps.POOLED: "removes", Steps.RESIZED: "resizes", Steps.REVERSED: "reverses"}
+_CHANGES = {Fate.POOLED: "removes", Fate.RESIZED: "resizes", Fate.REVERSED: "reverses"}
 _EFFECT = "The next layer or the loss raises a shape error, or masks the wrong positions."
 _SLICE = re.compile(r"\w+\[:, *((?:[-\d: ]|self\.\w+)+)(?:, *(?::|\.\.\.))*\]")
 
@@ -63,11 +60,10 @@ _SLICE = re.compile(r"\w+\[:, *((?:[-\d: ]|self\.\w+)+)(?:, *(?::|\.\.\.))*\]")
 def check_class(layer: LayerClass) -> Iterator[Finding]:
     """The flag, put on a subclass of a built-in layer that changes the time axis."""
     lineage = layer.lineage
-    role = LAYERS[lineage.keras_base].role
     is_own = lineage.has_compute_mask or lineage.method("call") or not lineage.flag
-    if role in (Role.COLLAPSE, Role.RESIZE) and not is_own:
+    if LAYERS[lineage.keras_base].job in (Job.COLLAPSE, Job.POOL, Job.RESIZE) and not is_own:
         yield finding(
-            name_span(lineage.outline),
+            name_of(lineage.outline),
             f"`{lineage.keras_base}` changes the time axis, but this subclass keeps the old mask",
             is_error=False,
             label="the input's mask does not fit its output",
@@ -79,25 +75,42 @@ def check_class(layer: LayerClass) -> Iterator[Finding]:
 
 def check(trace: Trace) -> Iterator[Finding]:
     layer, output = trace.layer, trace.output
-    if layer is None or not trace.keeps_mask_as_is or isinstance(output.carried, Live):
+    fate, changed_at = output.timeline
+    if layer is None or fate not in _CHANGES or changed_at is None:
         return
-    if output.steps not in _CHANGES or output.steps_changed_at is None or trace.is_about_images:
+    if isinstance(output.attached, Carried) or (trace.mask and not trace.mask.is_attached):
         return
-    if trace.mask and not trace.mask.is_attached:
+    method = layer.method("compute_mask")
+    if method:
+        is_unchanged = trace.computed_mask is trace.given_mask and method.text.count("return ") == 1
+    else:
+        is_unchanged = bool(layer.flag) and not (layer.has_compute_mask or layer.builtin_declares)
+    if not is_unchanged or trace.works_on_images:
         return
-    site = output.steps_changed_at.within(trace.module)
+    site = changed_at.within(trace.module)
     advice, fix = "Define `compute_mask` to do the same to the mask.", None
-    if output.steps is Steps.POOLED:
-        advice, fix = "Define `compute_mask` to return `None`.", add_compute_mask(layer, "None")
-    elif (taken := _SLICE.fullmatch(site.text)) and trace.scope.text.count("[:,") == 1:
-        fix = add_compute_mask(layer, f"None if mask is None else mask[:, {taken[1]}]")
+    is_fixable = layer.is_resolved and not any(one.lets_padding_in for one in trace.mixings)
+    if fate is Fate.POOLED:
+        advice = "Define `compute_mask` to return `None`."
+        fix = add_compute_mask(layer, "None") if is_fixable else None
+    elif (
+        is_fixable and (taken := _SLICE.fullmatch(site.text)) and trace.scope.text.count("[:,") == 1
+    ):
+        # Only a slice that keeps its end leaves every padded step at a step that the mask marks.
+        is_exact = re.fullmatch(r"[^:]*: *(:.*)?", taken[1]) and "-" not in taken[1].split(":")[0]
+        fix = (
+            add_compute_mask(layer, f"None if mask is None else mask[:, {taken[1]}]")
+            if is_exact
+            else None
+        )
+    is_doubtful = trace.input_is_list or trace.sounds_like_images or not layer.is_resolved
     yield finding(
         site,
-        f"`{layer.outline.name}` {_CHANGES[output.steps]} the time axis but keeps the old mask",
-        is_error=trace.mask is not None and layer.is_resolved and not trace.input_is_list,
+        f"`{layer.outline.name}` {_CHANGES[fate]} the time axis but keeps the old mask",
+        is_error=trace.mask is not None and not is_doubtful,
         label="the input's mask no longer fits",
         effect=_EFFECT,
         advice=advice,
         notes=trace.mask_notes,
-        fix=fix if layer.is_resolved else None,
+        fix=fix,
     )

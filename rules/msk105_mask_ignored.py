@@ -44,38 +44,41 @@ When axis 1 is not time, or the input is never padded.
 
 from collections.abc import Iterator
 
-from masklint.analysis.findings import finding
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
-from masklint.analysis.values import tensors_in
-from masklint.finding import Finding
-
-CLUES = [{Clue.TAKES_MASK, Clue.TOUCHES_TIME}, {Clue.DECLARES, Clue.TOUCHES_TIME}]
+from masklint.analysis.facts.tensors import Way
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.facts.values import tensors_in
+from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding
 
 
-def check(trace: Trace) -> Iterator[Finding]:
+def check(trace: Trace) -> Iterator[Report]:
+    for mixing, is_harmless in trace.witnessed():  # Such as a sum of steps that `Masking` zeroed.
+        yield Witness(mixing.site.span, Excuse.FULL if is_harmless else Excuse.NONE)
     layer, mask = trace.layer, trace.mask
     if layer is None or layer.is_model or not (mask.is_attached if mask else layer.flag):
         return
-    if trace.mask_is_foreign or trace.has_other_mask:
+    if (mask and mask.is_foreign) or trace.has_other_mask or trace.works_on_images:
         return
-    behind_result = [one for result in tensors_in([trace.result]) for one in result.upstream]
-    mixing = [reduction.site for reduction in behind_result if reduction.lets_padding_in]
-    mixing += [
-        need.site for need in trace.needs if not need.takes_mask and need.state.live.is_assumed
+    results = tensors_in([trace.result or trace.output])
+    behind = {mixing for result in results for mixing in result.dependence.mixings}
+    mixings = [
+        mixing
+        for mixing in trace.mixings
+        if mixing in behind and mixing.operand.is_sequence and mixing.lets_padding_in
+        if not (mixing.takes_mask or trace.is_half_masked(mixing))
     ]
-    if not mixing or trace.is_about_images:
+    if not mixings:
         return
+    # A window or the last step is right for some padding, so any other mixing is the one to name.
+    first = min(mixings, key=lambda one: one.reads_edge_only or one.way is Way.LAST)
+    is_doubtful = trace.input_is_list or trace.sounds_like_images or first.way is Way.LAST
     takes = "" if mask else "Take `mask=None` in `call`. "
-    yield finding(
-        mixing[0].within(trace.module),
+    found = finding(
+        first.site.within(trace.module),
         f"`{layer.outline.name}` mixes time steps and ignores its mask",
-        is_error=mask is not None
-        and not (mask.is_used or trace.input_is_list)
-        and layer.is_resolved,
+        is_error=mask and layer.is_resolved and not (mask.is_used or is_doubtful),
         label="padded steps take part in this",
         effect="The result for a sequence changes with the amount of padding in its batch.",
-        advice=f"{takes}Leave padded steps out of a sum and its divisor, and set them to a large "
-        "negative number before a max or a softmax.",
+        advice=takes + first.way.cure,
         notes=trace.mask_notes,
     )
+    yield Suspicion(found) if len(mixings) == 1 else found

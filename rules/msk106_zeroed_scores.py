@@ -36,41 +36,43 @@ Before a max of values that cannot be negative.
 
 from collections.abc import Iterator
 
+from masklint.analysis.facts.shapes import Holds
+from masklint.analysis.facts.tensors import Way
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
-from masklint.analysis.values import Layout
 from masklint.finding import Finding
 
-CLUES = [{Clue.SOFTMAX_OF_ZEROED}]
+_EFFECTS = {
+    Way.SOFTMAX: "Each padded step gets the weight exp(0) = 1 before normalising.",
+    Way.MAX: "Padding wins wherever every real value is negative.",
+    Way.MIN: "Padding wins wherever every real value is positive.",
+    Way.SPREAD: "The zeros pull the mean toward them, and so change the variance.",
+    Way.OTHER: "Each padded step takes part as a zero.",
+}
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for reduction in trace.reductions:
-        scores, zeroed = reduction.operand, reduction.operand.zeroed
-        if reduction.kind not in ("softmax", "max") or zeroed is None or reduction.is_remasked:
+    for mixing in trace.mixings:
+        fill, is_softmax = mixing.fill, mixing.way is Way.SOFTMAX
+        if mixing.way not in _EFFECTS or fill is None or fill.holds is not Holds.ZERO:
             continue
-        mask, is_softmax = zeroed.mask, reduction.kind == "softmax"
-        spans = reduction.spans(mask)
-        if is_softmax:
-            is_unclear = spans is None and reduction.axis == -1 and not mask.after
-            is_harmful = spans or (
-                is_unclear and (mask.layout is Layout.ELEMENTS or scores.is_pairwise)
-            )
+        if not fill.is_by_hand or mixing.is_made_good or not trace.is_padding(fill.mask):
+            continue
+        if is_softmax:  # A mask of unknown shape is taken to be that of the scores.
+            is_harmful = mixing.crosses_steps or mixing.axis == -1
         else:
-            is_harmful = bool(spans) and reduction.axis is not None and not scores.is_non_negative
-        site = reduction.site.seen_from(zeroed.site)
-        if not is_harmful or zeroed.site == mask.origin.site or not trace.is_here(site):
-            continue
-        if trace.is_padding(mask):
+            is_over_time = mixing.axis is not None and not mixing.reads_edge_only
+            is_harmful = mixing.reads_padding and is_over_time and not mixing.is_masked_after
+        if is_harmful:
+            is_sure = trace.is_surely_padding(fill.mask) and not (
+                fill.is_partial or mixing.is_masked_after
+            )
             yield finding(
-                site,
-                f"padded steps are only zeroed before this {reduction.kind}, so they still count",
-                is_error=is_softmax and trace.is_surely_padding(mask) and not zeroed.is_partial,
-                label="zero is an ordinary score here",
-                effect="Each padded step gets the weight exp(0) = 1 before normalising."
-                if is_softmax
-                else "Padding wins wherever every real value is negative.",
-                advice="Set padded scores to a large negative number: `where(mask, scores, -1e9)`.",
-                notes=[where_it_began(mask), zeroed.site.note("padding becomes 0 here")],
+                mixing.site.seen_from(fill.site),
+                f"padded steps are only zeroed before this {mixing.way.value}, so they still count",
+                is_error=is_softmax and is_sure,
+                label="zero is an ordinary value here",
+                effect=_EFFECTS[mixing.way],
+                advice=mixing.way.cure,
+                notes=[where_it_began(fill.mask), fill.site.note("padding becomes 0 here")],
             )

@@ -46,27 +46,25 @@ When the input is never padded.
 
 from collections.abc import Iterator
 
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
 from masklint.finding import Finding
-
-CLUES = [{Clue.TAKES_MASK, Clue.HAS_CONSUMER}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
     layer, mask = trace.layer, trace.mask
-    if layer is None or mask is None:
+    if layer is None or mask is None or trace.works_on_images:
         return
-    for state, site, consumer, takes_mask in trace.needs:
-        if takes_mask and state.live.is_assumed and not trace.is_about_images:
-            argument = "attention_mask=mask[:, None, :]" if "Head" in consumer else "mask=mask"
+    for mixing, carried, dropped in trace.leaks:
+        if dropped and mixing.takes_mask and carried.is_assumed:
+            argument = "attention_mask=mask[:, None, :]" if "Head" in mixing.by else "mask=mask"
+            is_doubtful = mask.is_used or trace.sounds_like_images or not layer.is_resolved
             yield finding(
-                site.within(trace.module),
-                f"`{layer.outline.name}` takes a mask but does not hand it to this {consumer}",
-                is_error=state.live.is_certain and layer.is_resolved and not mask.is_used,
+                mixing.site.within(trace.module),
+                f"`{layer.outline.name}` takes a mask but does not hand it to this {mixing.by}",
+                is_error=carried.is_certain and not is_doubtful,
                 label="this gets no mask",
-                effect=f"{consumer} reads the padded steps as data.",
+                effect=f"{mixing.by} reads the padded steps as data.",
                 advice=f"Pass it on: `{argument}`.",
-                notes=[*trace.mask_notes, state.site.note("the tensor loses it here")],
+                notes=[*trace.mask_notes, dropped.site.note("the tensor loses it here")],
             )

@@ -41,33 +41,42 @@ Layers that take a list of inputs get a list of masks, and are not reported.
 When `mask` is a Python switch. Rename it, because Keras fills in any parameter called `mask`.
 """
 
+import ast
 from collections.abc import Iterator
 
+from masklint.analysis.edits.expressions import built, parent_of, parsed, replacing
+from masklint.analysis.facts.events import TruthTest
+from masklint.analysis.facts.sites import Site
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
 from masklint.finding import Finding, Fix
-
-CLUES = [{Clue.TESTS_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
     layer = trace.layer
     if layer is None or trace.input_is_list:
         return
-    for mask, site in trace.truth_tests:
+    for mask, site in trace.all(TruthTest):
         # A `mask` that is only ever tested is a switch.
-        is_tensor = mask.origin is trace.mask and mask.origin.is_attached and mask.origin.is_used
-        if is_tensor and trace.is_here(site):
-            mended = f"{site.text} is not None"
-            is_negated = f"not {site.text}" in site.frame.scope.text
+        if mask.origin is trace.mask and mask.origin.is_attached and mask.origin.is_used:
             yield finding(
                 site,
                 f"`{site.text}` is a tensor, and has no truth value",
                 is_error=layer.is_resolved,
                 label="raises as soon as there is a mask",
                 effect="The layer works only while no mask reaches it.",
-                advice=f"Test `{mended}`.",
+                advice=f"Test `{site.text} is not None`.",
                 notes=[where_it_began(mask)],
-                fix=None if is_negated else Fix("Compare with `None`", (site.replaced(mended),)),
+                fix=_compared_with_none(site),
             )
+
+
+def _compared_with_none(site: Site) -> Fix | None:
+    name, parent = parsed(site), parent_of(site)
+    if name is None:
+        return None
+    if isinstance(parent, ast.UnaryOp):
+        edit = replacing(site.at(parent), built("{mask} is None", mask=name))
+    else:
+        edit = replacing(site, built("{mask} is not None", mask=name))
+    return Fix("Compare with `None`", (edit,))

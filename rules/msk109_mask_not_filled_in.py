@@ -48,28 +48,33 @@ When `mask` is an optional extra that this call does not need.
 
 from collections.abc import Iterator
 
-from masklint.analysis.classes import name_span
-from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
+from masklint.analysis.facts.events import LayerCall
+from masklint.analysis.facts.tensors import Carried
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.facts.values import Instance
+from masklint.analysis.findings import finding, name_of, where_it_began
 from masklint.finding import Finding, Note
-
-CLUES = [{Clue.MAKES_KERAS_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for live, site, call in trace.unfilled_masks:
-        if trace.is_here(site) and not live.is_assumed and call.reads("mask"):
-            first = call.parameters[1]
+    for call in trace.all(LayerCall):
+        state = call.attached
+        if not (call.is_mask_withheld and isinstance(call.layer, Instance)):
+            continue
+        method = call.layer.lineage.method("call")
+        if not isinstance(state, Carried) or state.is_assumed or method is None:
+            continue
+        if method.reads("mask") and not method.assigns_if_none("mask"):
             yield finding(
-                site,
+                call.site,
                 "this call has a second tensor, so Keras leaves `mask` as `None`",
-                is_error=live.is_certain,
+                is_error=state.is_certain,
                 label="the layer gets no mask",
                 effect="The layer runs as if nothing were padded.",
-                advice=f"Rename the parameter to `{first}_mask`, or pass `mask=` here.",
+                advice=f"Rename the parameter to `{method.parameters[1]}_mask`, "
+                "or pass `mask=` here.",
                 notes=[
-                    where_it_began(live.origin),
-                    Note(call.module.path, name_span(call), "this waits for `mask`"),
+                    where_it_began(state.origin),
+                    Note(method.module.path, name_of(method), "this waits for `mask`"),
                 ],
             )

@@ -38,32 +38,38 @@ When the softmax is meant to run over classes or features. The masking can then 
 
 from collections.abc import Iterator
 
+from masklint.analysis.facts.shapes import Holds, Role
+from masklint.analysis.facts.tensors import Way
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.names import Evidence
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
-from masklint.analysis.values import Layout
+from masklint.analysis.heuristics import Evidence
 from masklint.finding import Finding
-
-CLUES = [{Clue.SOFTMAX_OF_EXPANDED}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for reduction in trace.reductions:
-        mask, axis = reduction.operand.penalty, reduction.axis
-        if reduction.kind != "softmax" or mask is None or not isinstance(axis, int):
+    for softmax in trace.mixings:
+        shape, axis = softmax.operand.shape, softmax.axis
+        fill = shape.fill(Holds.HUGE)
+        if (
+            softmax.way is not Way.SOFTMAX
+            or fill is None
+            or softmax.fill
+            or not isinstance(axis, int)
+        ):
             continue
-        if mask.layout is Layout.LOST or mask.origin.evidence is not Evidence.CERTAIN:
+        origin = fill.mask.origin
+        if origin.evidence is not Evidence.CERTAIN or origin.is_foreign or shape.gap is not None:
             continue
-        if not mask.before + mask.after or reduction.spans(mask) is not False:
-            continue
-        if trace.is_here(reduction.site) and not trace.mask_is_foreign:
+        masked = next(place for place, one in enumerate(shape.axes) if one.fill is fill)
+        if shape.axes[masked].role is Role.STEPS and not softmax.is_made_good:
             yield finding(
-                reduction.site,
-                f"this softmax runs along axis {axis}, but the mask along axis {1 + mask.before}",
-                is_error=reduction.operand.is_pairwise and not reduction.is_remasked,
+                softmax.site,
+                f"this softmax runs along axis {axis}, but the mask along axis {masked}"
+                if "Attention" not in softmax.by
+                else "this mask hides the padded queries, and not the padded keys",
+                is_error=softmax.crosses_steps and not (softmax.is_masked_after or softmax.by),
                 label="the mask hides nothing here",
                 effect="Padded steps get their full share of the weight.",
                 advice="Line the mask up with the softmax: for attention, `mask[:, None, :]`.",
-                notes=[where_it_began(mask)],
+                notes=[where_it_began(fill.mask)],
             )

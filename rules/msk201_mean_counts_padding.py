@@ -40,63 +40,141 @@ When a constant divisor is what you want, as in a loss that is summed over a seq
 
 from collections.abc import Iterator
 
-from masklint.analysis.call_edits import atom, contains, reduction_call
-from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.names import Evidence
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Reduction, Trace
-from masklint.analysis.values import Zeroing
-from masklint.finding import Finding, Fix
+from masklint.analysis.edits.expressions import (
+    DIALECTS,
+    OLD_KERAS_OPS,
+    always_runs_before,
+    built,
+    contains,
+    is_repeatable,
+    name_for,
+    parsed,
+    reduction_call,
+    replacing,
+)
+from masklint.analysis.facts.shapes import Fill
+from masklint.analysis.facts.tensors import Carried, Dropped, Kind, Mixing, Tensor
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding, where_it_began
+from masklint.analysis.heuristics import Evidence
+from masklint.finding import Fix
+from masklint.sources.releases import Behaviour, can_rely_on
 
-CLUES = [{Clue.MEAN_OF_ZEROED}]
+_SHRINKS = (
+    "More padding makes the result smaller. Two real steps that each give 2.0 average 2.0 "
+    "unpadded, 1.0 padded to 4, and 0.5 padded to 8."
+)
+_DIVIDE = "Divide by the number of real positions: `sum(values * mask) / sum(mask)`."
 
 
-def check(trace: Trace) -> Iterator[Finding]:
-    for mean in trace.reductions:
-        zeroed = mean.operand.zeroed
-        if mean.kind != "mean" or zeroed is None or mean.is_rescaled or not mean.spans(zeroed.mask):
+def check(trace: Trace) -> Iterator[Report]:
+    for mean in trace.mixings:
+        fill, values = mean.fill, mean.operand
+        if fill is None or not mean.counts_padding or mean.by == "sample_weight":
             continue
-        site, mask = mean.site.seen_from(zeroed.site), zeroed.mask
-        if not trace.is_here(site) or (
-            zeroed.is_partial and (mean.is_conditional or mean.is_mask_free_path)
-        ):
+        if mean.takes_mask and isinstance(values.attached, Dropped):
+            continue  # The loss of the mask is the cause, and has a rule of its own.
+        if not (fill.is_by_hand or mean.by) and mean.site.context.has_mask:
+            continue  # A layer that ignores the mask it is given has a rule of its own too.
+        site, mask = mean.site.seen_from(fill.site), fill.mask
+        if site.context.caller and trace.is_here(site):
+            yield Witness(site.span, Excuse.FULL if mean.is_made_good else Excuse.NONE)
+        is_optional = fill.is_partial and (mean.is_conditional or mean.is_mask_free_path)
+        is_own_sign = values.kind is Kind.RAW and values.inputs <= mask.origin.subject
+        if mean.is_made_good or is_optional or (is_own_sign and values.inputs):
             continue
-        is_loss = trace.is_in_loss(mean.site, mean.operand)
-        if not trace.is_padding(mask) or not (is_loss or mask.is_over_steps):
+        is_loss = trace.is_in_loss(mean.site, values) or mask.origin.is_written_out
+        if not trace.is_padding(mask) or not (is_loss or _is_over_sequences(mean, fill)):
             continue
-        is_per_row = any(isinstance(r.axis, tuple) and 1 in r.axis for r in mean.operand.upstream)
+        is_per_row = any(
+            isinstance(m.axis, tuple) and 1 in m.axis for m in values.dependence.mixings
+        )
         if is_per_row and mask.origin.evidence is not Evidence.CERTAIN:
             continue  # The steps are gone already, so this mask picks whole rows.
-        is_sure = trace.is_surely_padding(mask) and not zeroed.is_partial
-        yield finding(
+        is_sure = trace.is_surely_padding(mask) and not fill.is_partial
+        message, effect, advice = _words(mean, trace)
+        found = finding(
             site,
-            "this mean divides by the padded positions too",
-            is_error=is_sure and (is_loss or mask.origin.is_attached),
+            message,
+            is_error=is_sure and (is_loss or values.is_sequence) and not _is_keras_own(mean, trace),
             label="padding adds 0 to the sum but 1 to the count",
-            effect="More padding makes the result smaller. Two real steps that each give 2.0 "
-            "average 2.0 unpadded, 1.0 padded to 4, and 0.5 padded to 8.",
-            advice="Divide by the number of real positions: `sum(values * mask) / sum(mask)`."
-            + " This raises the loss, so check the learning rate again." * is_loss,
+            effect=effect,
+            advice=advice + " The loss changes, so check the learning rate again." * is_loss,
             notes=[where_it_began(mask)],
-            fix=_normalised(mean, zeroed) if site == mean.site and is_sure else None,
+            fix=_normalised(trace, mean, fill) if site == mean.site and is_sure else None,
         )
+        is_helper = site.context.caller is None and trace.scope.name not in ("", "call")
+        yield Suspicion(found, callers_of=trace.scope.name) if is_helper else found
 
 
-def _normalised(mean: Reduction, zeroed: Zeroing) -> Fix | None:
-    call = reduction_call(mean.site, mean.library)
-    is_inline = zeroed.factor and zeroed.factor_site and contains(mean.site, zeroed.factor_site)
-    weights = zeroed.factor_site.text if is_inline and zeroed.factor_site else mean.mask_name
-    if call is None or not weights:
+def _is_over_sequences(mean: Mixing, fill: Fill) -> bool:
+    """Outside a loss a mask may be of anything, unless it is broadcast over features."""
+    origin = fill.mask.origin
+    is_broadcast = mean.operand.shape.gap is None and len(mean.operand.shape.axes) > 2
+    return is_broadcast or origin.is_attached or origin.evidence is Evidence.PADDING
+
+
+def _is_keras_own(mean: Mixing, trace: Trace) -> bool:
+    is_masked = mean.by == "the loss" and isinstance(mean.operand.attached, Carried)
+    return is_masked and trace.keras.does(Behaviour.LOSS_COUNTS_MASKED_STEPS)
+
+
+def _words(mean: Mixing, trace: Trace) -> tuple[str, str, str]:
+    if _is_keras_own(mean, trace):
+        message = "before TensorFlow 2.11, a loss divides by the masked steps too"
+        return message, _SHRINKS, f"Upgrade, or write the loss yourself. {_DIVIDE}"
+    if mean.by == "*" or (mean.by == "the loss" and isinstance(mean.operand.attached, Carried)):
+        advice = "Return the plain costs, and let Keras divide." if mean.by != "*" else _DIVIDE
+        return "this result is scaled by the padded length", "It changes with the padding.", advice
+    if mean.by == "/":
+        return "this divides by the padded length", _SHRINKS, _DIVIDE
+    if mean.by == "the loss":
+        return "Keras averages this loss over the padded positions too", _SHRINKS, _DIVIDE
+    if mean.takes_mask:
+        return f"`{mean.by}` counts the zeroed steps too", _SHRINKS, "Hand it the mask: `mask=`."
+    return "this mean divides by the padded positions too", _SHRINKS, _DIVIDE
+
+
+def _normalised(trace: Trace, mean: Mixing, fill: Fill) -> Fix | None:
+    """`sum(values) / sum(mask)`, with the mask counted once for each value that it covers."""
+    values, factor, project = mean.operand, fill.factor, trace.project
+    call = None if mean.by else reduction_call(project, mean.site, not mean.library)
+    is_otherwise_right = values.scale.power == 0 and not any(
+        one.lets_padding_in for one in values.dependence.mixings
+    )
+    if call is None or not isinstance(factor, Tensor) or not is_otherwise_right or mean.is_divided:
         return None
-    values, mask = call.operand.text, zeroed.mask
-    is_made_here = mask.origin.evidence is Evidence.CERTAIN and mask.origin.pad_value is not None
-    if not (is_made_here and mean.operand.cost and mask.is_plain):
-        # The mask may be broadcast, and must then be counted once for each value that it covers.
-        if call.prefix:
-            weights = f"{call.prefix}.ones_like({values}) * {atom(weights)}"
-        elif mean.operand.library == "torch":
-            weights = f"{atom(weights)}.expand_as({values})"
-        else:
-            return None
-    text = call.ratio(call.sum_of(values), call.sum_of(weights))
-    return Fix("Divide by the number of real positions", (mean.site.replaced(text),))
+    if fill.mask.origin.is_optional and not always_runs_before(fill.site, mean.site):
+        return None
+    spelt = fill.spelt_at if fill.spelt_at and contains(mean.site, fill.spelt_at) else None
+    if not (spelt or mean.mask_names) or (spelt and not is_repeatable(project, spelt)):
+        return None
+    library = call.library or {"jax": "jax.numpy"}.get(
+        values.content.library, values.content.library
+    )
+    if library not in DIALECTS or not (call.library or library in ("torch", "numpy", "jax.numpy")):
+        return None
+    dialect, prefix = DIALECTS[library], call.prefix or name_for(project, mean.site, library)
+    if library == "keras.ops" and not can_rely_on(Behaviour.HAS_DIVIDE_NO_NAN, trace.versions):
+        dialect = OLD_KERAS_OPS
+    steps = [] if fill.is_product else [dialect.cast]
+    steps += [] if factor.shape.is_same_as(values.shape) else [dialect.spread]
+    operand, mask = parsed(call.operand), parsed(spelt) if spelt else built(mean.mask_names[0])
+    is_repeated = any("values" in step for step in steps)
+    if (
+        operand is None
+        or mask is None
+        or (is_repeated and not is_repeatable(project, call.operand))
+    ):
+        return None
+    if not prefix and library != "torch":
+        return None
+    for step in steps:
+        mask = built(step.replace("{lib}", prefix), mask=mask, values=operand)
+    total, count = (
+        call.renamed(dialect.total if call.prefix else "sum", part) for part in (operand, mask)
+    )
+    if total is None or count is None:
+        return None
+    ratio = built(dialect.ratio.replace("{lib}", prefix), total=total, count=count)
+    return Fix("Divide by the number of real positions", (replacing(mean.site, ratio),))

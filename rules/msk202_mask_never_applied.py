@@ -36,44 +36,48 @@ When the parameter is there only to match an interface. `del mask` says so, and 
 
 from collections.abc import Iterator
 
-from masklint.analysis import names
+from masklint.analysis.facts.events import Pick, Returned
+from masklint.analysis.facts.origins import Origin
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
-from masklint.analysis.values import Origin
+from masklint.analysis.heuristics import Evidence
 from masklint.finding import Finding
-
-CLUES = [{Clue.MASK_LEFT_OVER}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for frame, result in trace.results:
-        if result.is_touched or not frame.is_loss or not (result.cost or result.upstream):
+    if trace.all(Pick):  # Taking one step leaves the padding behind.
+        return
+    for result, returned_at in trace.all(Returned):
+        loss, dependence = returned_at.context, result.dependence
+        if (
+            not (loss.is_loss or trace.is_metric(loss))
+            or dependence.masks
+            or dependence.is_obscured
+        ):
             continue
-        for origin in trace.origins:
-            if origin.site.frame is frame and _is_forgotten(origin, trace):
-                is_built = origin.evidence is names.Evidence.CERTAIN and not origin.is_attached
-                is_averaged = result.reduced_at or (result.total and result.total.axis is None)
+        if not (result.content.is_cost or dependence.mixings):
+            continue
+        for origin in trace.all(Origin):
+            if loss in origin.site.context.stack and _is_forgotten(origin, trace):
+                is_built = origin.evidence is Evidence.CERTAIN
+                total = result.scale.total
                 yield finding(
-                    origin.site,
+                    origin.site.seen_from(returned_at),
                     "this mask is never applied to the loss",
-                    is_error=is_built and bool(is_averaged),
+                    is_error=is_built and total is not None and total.axis is None,
                     label="built here and then forgotten" if is_built else "never used",
                     effect="Padded positions count toward the loss like real ones.",
                     advice="Return `sum(costs * mask) / sum(mask)`, or delete the mask.",
-                    notes=[result.total.site.note("this counts the padding")]
-                    if result.total
-                    else [],
+                    notes=[total.site.note("this counts the padding")] if total else [],
                 )
 
 
 def _is_forgotten(origin: Origin, trace: Trace) -> bool:
-    is_counted = any(reduction.operand.is_touched for reduction in trace.reductions)
-    is_idle = origin.is_product_unread and not is_counted if origin.is_used else origin.is_unread
-    if not is_idle or origin is trace.mask or trace.picks_a_step:
+    if origin.has_escaped or origin.is_attached or origin is trace.mask:
         return False
-    if origin.evidence is names.Evidence.CERTAIN:
-        return bool(origin.subject) and not origin.is_attached
-    return (
-        origin.is_parameter and origin.evidence > names.Evidence.VAGUE and not trace.is_about_images
+    if origin.evidence is Evidence.CERTAIN:
+        return bool(origin.subject)
+    is_named = (
+        origin.is_parameter and origin.site.context.caller is None and origin.site.context.is_loss
     )
+    return is_named and origin.evidence > Evidence.VAGUE and not trace.sounds_like_images

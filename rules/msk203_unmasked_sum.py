@@ -41,55 +41,79 @@ When the values are known to be zero at padded positions.
 
 from collections.abc import Iterator
 
-from masklint.analysis.call_edits import atom, contains, reduction_call
-from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.keras_facts import Cost
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Division, Trace
-from masklint.finding import Finding, Fix
+from masklint.analysis.edits.expressions import built, contains, parsed, reduction_call, replacing
+from masklint.analysis.facts.events import Arithmetic
+from masklint.analysis.facts.origins import Origin
+from masklint.analysis.facts.tensors import Kind, Mixing, Tensor, Way
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding, where_it_began
+from masklint.finding import Fix
 
-CLUES = [{Clue.DIVIDES_BY_COUNT}]
 
-
-def check(trace: Trace) -> Iterator[Finding]:
-    for division in trace.divisions:
-        total, mask = division.numerator.total, division.denominator.counts
-        if total is None or mask is None or total.kind != "sum" or total.operand.is_touched:
+def check(trace: Trace) -> Iterator[Report]:
+    for division in trace.all(Arithmetic):
+        total, mask = division.left.scale.total, division.right.scale.counted
+        if division.operator != "/" or total is None or mask is None or not trace.is_padding(mask):
             continue
-        values, site = total.operand, division.site
-        if values.zeroed or not trace.is_here(site) or not trace.is_padding(mask):
+        values, origin = total.operand, mask.origin
+        site = division.site.seen_from(total.site)
+        if division.site.context.caller and trace.is_here(division.site) and values.zeroed:
+            yield Witness(division.site.span, Excuse.FULL)
+        if total.way not in (Way.SUM, Way.MEAN) or values.is_masked or total.is_made_good:
             continue
-        is_never_zero = values.cost in (Cost.SPARSE, Cost.DIFFERENCE) or (
-            values.cost is Cost.MATCH and mask.origin.pad_value == 0
-        )
-        is_sequence = values.is_sequence and mask.origin.is_attached
+        if (
+            values.content.library == "torch"
+            and values.kind is Kind.LABEL_COST
+            and origin.pad_value in (-100, None)
+        ):
+            continue  # torch gives 0 for a label of -100.
+        is_never_zero = _is_never_zero(values, origin)
         # What the mask was read off is zero where the mask is, and so is any product with it.
-        is_unrelated_cost = values.cost and not values.inputs & mask.origin.subject
-        is_skipped = values.library == "torch" and mask.origin.pad_value == -100
-        if is_skipped or not (is_never_zero or is_sequence or is_unrelated_cost):
-            continue
-        yield finding(
-            site,
-            "this sum takes in the padded positions, but is divided by the number of real ones",
-            is_error=is_never_zero
-            and values.cost is not Cost.MATCH
-            and trace.is_surely_padding(mask),
-            label="only the divisor is masked",
-            effect="The result grows with the amount of padding.",
-            advice="Mask the sum too: `sum(values * mask) / sum(mask)`.",
-            notes=[where_it_began(mask)],
-            fix=_masked_sum(division) if values.cost is Cost.SPARSE else None,
-        )
+        is_unrelated_cost = values.content.is_cost and not values.inputs & origin.subject
+        if is_never_zero or is_unrelated_cost or (values.is_sequence and total.crosses_steps):
+            is_sure = is_never_zero and values.kind is not Kind.MATCH
+            found = finding(
+                site,
+                f"this {total.way.value} takes in the padded positions, "
+                "but is divided by the number of real ones",
+                is_error=is_sure and trace.is_surely_padding(mask),
+                label="only the divisor is masked",
+                effect="The result changes with the amount of padding.",
+                advice="Mask the sum too: `sum(values * mask) / sum(mask)`.",
+                notes=[where_it_began(mask)],
+                fix=_masked_sum(trace, division, total) if is_sure else None,
+            )
+            yield found if division.site.context.caller else Suspicion(found)
 
 
-def _masked_sum(division: Division) -> Fix | None:
-    total, count = division.numerator.total, division.denominator.total
-    if total is None or count is None or (total.axis, count.axis) != (None, None):
+def _is_never_zero(values: Tensor, origin: Origin) -> bool:
+    if values.kind is Kind.PICKED:  # `one_hot` gives zeros for a negative label.
+        return origin.pad_value is not None and origin.pad_value >= 0
+    return values.kind in (Kind.LABEL_COST, Kind.DISTANCE) or (
+        values.kind is Kind.MATCH and origin.pad_value == 0
+    )
+
+
+def _masked_sum(trace: Trace, division: Arithmetic, total: Mixing) -> Fix | None:
+    count = division.right.scale.total
+    if count is None or (total.way, total.axis, count.way, count.axis) != (
+        Way.SUM,
+        None,
+        Way.SUM,
+        None,
+    ):
         return None
-    values, mask = (reduction_call(part.site, part.library) for part in (total, count))
-    if not (values and mask and values.prefix) or "cast" in division.site.text:
+    is_same = (
+        total.operand.shape.is_same_as(count.operand.shape)
+        and count.operand.content.dtype == "float"
+    )
+    if not (
+        is_same and contains(division.site, total.site) and contains(division.site, count.site)
+    ):
         return None
-    if not (contains(division.site, total.site) and contains(division.site, count.site)):
+    calls = [reduction_call(trace.project, one.site, not one.library) for one in (total, count)]
+    values, mask = (call and parsed(call.operand) for call in calls)
+    if not (calls[0] and values and mask) or "cast" in division.site.text:
         return None
-    product = f"{atom(values.operand.text)} * {atom(mask.operand.text)}"
-    return Fix("Mask the sum", (values.operand.replaced(product),))
+    product = built("{values} * {mask}", values=values, mask=mask)
+    return Fix("Mask the sum", (replacing(calls[0].operand, product),))

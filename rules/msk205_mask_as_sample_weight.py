@@ -40,36 +40,61 @@ sum of the mask.
 When the prediction carries the same mask.
 """
 
+import ast
 from collections.abc import Iterator
 
-from masklint.analysis.call_edits import with_keyword
+from masklint.analysis.edits.expressions import parent_of, with_argument
+from masklint.analysis.facts.events import WeightedLoss
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
+from masklint.analysis.operations.losses import place_of_reduction
 from masklint.finding import Finding, Fix
-from masklint.sources.versions import KERAS_2
-
-CLUES = [{Clue.WEIGHTS_BY_MASK}]
+from masklint.sources.releases import Behaviour, can_rely_on
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for loss, mask, average in trace.weighted_losses:
-        if average.is_rescaled or not trace.is_here(average.site) or not trace.is_padding(mask):
+    for weighted in trace.all(WeightedLoss):
+        mean, loss = weighted.mean, weighted.loss
+        if mean.fill is None or not mean.counts_padding or mean.is_made_good:
             continue
-        if mask.origin.is_attached:  # It was read off the prediction, which still has it.
+        mask = mean.fill.mask
+        # A mask that Keras attached was read off the prediction, which still has it.
+        if mask.origin.is_attached or not trace.is_padding(mask):
             continue
-        is_sure = trace.is_surely_padding(mask)
-        edit = None
-        if loss and is_sure and trace.is_here(loss.site) and KERAS_2 not in trace.versions:
-            edit = with_keyword(loss.site, "reduction", '"mean_with_sample_weight"')
+        is_sure = trace.is_surely_padding(mask) and not mean.fill.is_partial
+        is_new = can_rely_on(Behaviour.HAS_MEAN_WITH_SAMPLE_WEIGHT, trace.versions)
+        by_hand = '`reduction="sum"` and divide by the sum of the mask'
         yield finding(
-            average.site,
+            mean.site,
             "the mask is given as `sample_weight`, but the loss divides by every position",
-            is_error=is_sure and not trace.module_makes_masks,
+            is_error=is_sure and not trace.may_have_keras_masks(trace.module),
             label="padding adds 0 to the sum but 1 to the count",
             effect="More padding makes the loss and its gradient smaller.",
-            advice='Use `reduction="mean_with_sample_weight"` (Keras 3), or `reduction="sum"` and '
-            "divide by the sum of the mask.",
+            advice=f'Use `reduction="mean_with_sample_weight"`, or {by_hand}.'
+            if is_new
+            else f"Use {by_hand}.",
             notes=[where_it_began(mask), *([loss.site.note("this averages")] if loss else [])],
-            fix=edit and Fix("Divide by the sum of the weights", (edit,)),
+            fix=_by_weights(trace, weighted) if is_sure and is_new else None,
         )
+
+
+def _by_weights(trace: Trace, weighted: WeightedLoss) -> Fix | None:
+    """Keras sums the weights as they are given, so they need the shape of the costs."""
+    loss, weights = weighted.loss, weighted.weights
+    if (
+        loss is None
+        or not trace.is_here(loss.site)
+        or weights.mask is None
+        or weighted.mean.is_divided
+    ):
+        return None
+    holder = parent_of(loss.site)
+    target = holder.targets[0] if isinstance(holder, ast.Assign) else None
+    name = getattr(target, "id", None) or getattr(target, "attr", None)
+    is_shared = name and trace.module.source.code.count(f"{name}(") > 1
+    if is_shared or not weights.shape.is_same_as(weighted.costs.shape):
+        return None
+    edit = with_argument(
+        loss.site, place_of_reduction(loss.name), "reduction", '"mean_with_sample_weight"'
+    )
+    return edit and Fix("Divide by the sum of the weights", (edit,))

@@ -42,61 +42,62 @@ When the function only ever reports on eager tensors.
 import re
 from collections.abc import Iterator
 
-from masklint.analysis.call_edits import library_of, reduction_call
+from masklint.analysis.edits.expressions import name_for, parsed, reduction_call, replacing
+from masklint.analysis.facts.sites import Context
+from masklint.analysis.facts.tensors import Mixing, Way
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding
-from masklint.analysis.frame import Frame
-from masklint.analysis.names import STEPS
-from masklint.analysis.outline import Function
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Reduction, Trace
+from masklint.analysis.heuristics import STEP_METHODS
+from masklint.analysis.index.outline import Function
 from masklint.finding import Finding, Fix
 
-CLUES = [{Clue.NUMPY_IN_LOSS}]
 _EAGER = re.compile(r"run_eagerly|run_functions_eagerly|py_func|numpy_function")
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for reduction in trace.reductions:
-        operand, frame = reduction.operand, reduction.site.frame
-        if reduction.library != "numpy" or frame.caller or operand.library == "array":
+    for mixing in trace.mixings:
+        operand, context = mixing.operand, mixing.site.context.stack[-1]
+        if mixing.library != "numpy" or operand.content.library == "array" or not operand.inputs:
             continue
-        if not operand.inputs or not (frame.is_loss or frame.scope.name in STEPS):
+        if not (context.is_loss or context.scope.name in STEP_METHODS):
             continue
-        is_traced = _is_traced(frame, trace)
-        is_tensor = operand.library in ("tensorflow", "keras")
-        is_label = not operand.inputs.isdisjoint(frame.parameters[-2:])
-        is_plain_loss = is_tensor and len(frame.parameters) == 2 and frame.instance is None
-        if (is_plain_loss or (is_traced and (is_tensor or is_label))) and not _EAGER.search(
-            trace.module.vocabulary
-        ):
+        is_traced = _is_traced(context, trace)
+        is_tensor = operand.content.library in ("tensorflow", "keras")
+        is_label = any(one.name in context.parameters[-2:] for one in operand.inputs)
+        is_plain_loss = is_tensor and len(context.parameters) == 2 and context.lineage is None
+        is_wrong = is_plain_loss or (is_traced and (is_tensor or is_label))
+        if is_wrong and not any(map(_EAGER.match, trace.module.vocabulary)):
             yield finding(
-                reduction.site,
+                mixing.site,
                 "NumPy is applied to a tensor in a loss",
                 is_error=is_traced,
                 label="NumPy cannot read a traced tensor",
                 effect="This raises once the step is traced, and never passes a gradient.",
                 advice="Use the tensor library's own reduction, such as `keras.ops.sum`.",
-                fix=_in_tensor_library(reduction) if is_tensor else None,
+                fix=_in_tensor_library(trace, mixing) if is_tensor else None,
             )
 
 
-def _is_traced(frame: Frame, trace: Trace) -> bool:
-    name, lineage = frame.name.rpartition(".")[2], trace.lineage
-    if lineage and lineage.is_resolved and frame.enclosing is None:
-        return name == "call" if lineage.is_loss else lineage.is_model and name in STEPS
-    if isinstance(frame.scope, Function) and "function" in frame.scope.decorators:
+def _is_traced(context: Context, trace: Trace) -> bool:
+    name, lineage = context.name.rpartition(".")[2], trace.lineage
+    if lineage and lineage.is_resolved and name == context.scope.name:
+        return name == "call" if lineage.is_loss else lineage.is_model and name in STEP_METHODS
+    if isinstance(context.scope, Function) and "function" in context.scope.decorators:
         return True
     return name in trace.module.compiled_names
 
 
-def _in_tensor_library(reduction: Reduction) -> Fix | None:
-    call = reduction_call(reduction.site, "numpy")
-    if call is None or not re.match(r"\w+\.(sum|mean)\(", reduction.site.text):
+def _in_tensor_library(trace: Trace, mixing: Mixing) -> Fix | None:
+    call = reduction_call(trace.project, mixing.site, is_method=False)
+    if call is None or not re.match(r"\w+\.(sum|mean)\(", mixing.site.text):
         return None
-    wanted = "tensorflow" if reduction.operand.library == "tensorflow" else "keras.ops"
-    for prefix in ("tf", "tensorflow", "ops", "keras.ops"):
-        if library_of(reduction.site, prefix) == wanted:
-            name = f"{prefix}.{'reduce_' * (wanted == 'tensorflow')}{reduction.kind}"
-            text = name + reduction.site.text[reduction.site.text.index("(") :]
-            return Fix(f"Use `{name}`", (reduction.site.replaced(text),))
-    return None
+    is_tensorflow = mixing.operand.content.library == "tensorflow"
+    prefix = name_for(trace.project, mixing.site, "tensorflow" if is_tensorflow else "keras.ops")
+    # Unlike NumPy, TensorFlow does not add up booleans or average whole numbers.
+    is_float = mixing.operand.content.dtype == "float" or mixing.operand.content.is_cost
+    operand = (
+        parsed(call.operand) if prefix and is_float and mixing.way in (Way.SUM, Way.MEAN) else None
+    )
+    name = "reduce_" * is_tensorflow + mixing.way.value
+    node = operand and call._replace(prefix=prefix).renamed(name, operand)
+    return Fix(f"Use `{prefix}.{name}`", (replacing(mixing.site, node),)) if node else None

@@ -37,28 +37,28 @@ When the padded matches are taken off again somewhere else.
 
 from collections.abc import Iterator
 
+from masklint.analysis.facts.events import Arithmetic
+from masklint.analysis.facts.shapes import Holds
+from masklint.analysis.facts.tensors import Way
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
 from masklint.finding import Finding
-
-CLUES = [{Clue.COMPARES_ZEROED}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    divided = [division.numerator.total for division in trace.divisions]
-    for reduction in trace.reductions:
-        zeroed = reduction.operand.zeroed_match
-        is_share = reduction.kind == "mean" or (reduction.kind == "sum" and reduction in divided)
-        if zeroed is None or not is_share or not trace.is_here(reduction.site):
+    divided = [event.left.scale.total for event in trace.all(Arithmetic) if event.operator == "/"]
+    for mixing in trace.mixings:
+        fill = mixing.fill
+        is_share = mixing.way is Way.MEAN or (mixing.way is Way.SUM and mixing in divided)
+        if fill is None or fill.holds is not Holds.ONE or not is_share or mixing.is_made_good:
             continue
-        if trace.is_padding(zeroed.mask) and zeroed.mask.origin.pad_value in (0, None):
+        if trace.is_padding(fill.mask):
             yield finding(
-                reduction.site,
+                mixing.site.seen_from(fill.site),
                 "this accuracy counts every padded position as correct",
-                is_error=trace.is_surely_padding(zeroed.mask) and not zeroed.is_partial,
+                is_error=trace.is_surely_padding(fill.mask) and not fill.is_partial,
                 label="0 equals 0 at each padded position",
                 effect="The more padding there is, the better the model looks.",
                 advice="Compare first, then mask: `sum(matches * mask) / sum(mask)`.",
-                notes=[where_it_began(zeroed.mask), zeroed.site.note("padding becomes 0 here")],
+                notes=[where_it_began(fill.mask), fill.site.note("padding becomes 0 here")],
             )

@@ -45,49 +45,48 @@ When the model only ever sees sequences without padding.
 
 from collections.abc import Iterator
 
-from masklint.analysis.class_edits import declare_flag
+from masklint.analysis.edits.classes import declare_flag
+from masklint.analysis.facts.tensors import Dropped, Mixing
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.keras_facts import LAYERS, Role
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Need, Trace
+from masklint.analysis.keras.table import LAYERS, Job
 from masklint.finding import Finding
-
-CLUES = [{Clue.MAKES_KERAS_MASK}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for need in trace.all_needs:
-        state, custom = need.state, need.state.custom
-        if not state.layer or state.live.is_assumed or not trace.is_own(state):
+    for mixing, carried, dropped in trace.model_leaks:
+        ignores = mixing.by in LAYERS and LAYERS[mixing.by].job is Job.COLLAPSE
+        if ignores:
+            dropped = Dropped(carried, mixing.site, mixing.by, "ignores the mask")
+        if dropped is None or not dropped.layer or mixing.is_local or not trace.is_own(dropped):
             continue
+        custom = dropped.custom
         can_fix = (
             custom and custom.outline.module is trace.module and not custom.gets_masks_on_purpose
         )
-        later = f", which {need.consumer} needs later" if need.takes_mask else ""
+        later = "" if ignores else f", which {mixing.name} needs later"
         yield finding(
-            state.site.within(trace.module),
-            f"`{state.layer}` {state.how}{later}",
-            is_error=state.live.is_certain,
+            dropped.site.within(trace.module),
+            f"`{dropped.layer}` {dropped.how}{later}",
+            is_error=carried.is_certain,
             label="the mask ends here",
             effect="The result for a sequence changes with its padding.",
-            advice=_advice(need),
-            notes=[where_it_began(state.live.origin), need.site.note("this reads the padding")],
-            fix=declare_flag(custom) if custom and can_fix else None,
+            advice=mixing.way.cure if ignores else _advice(dropped, mixing),
+            notes=[where_it_began(carried.origin), mixing.site.note("this reads the padding")],
+            fix=declare_flag(custom) if custom and can_fix and mixing.takes_mask else None,
         )
 
 
-def _advice(need: Need) -> str:
-    facts = LAYERS.get(need.state.layer)
-    if not need.takes_mask:
-        return (
-            "Pool with `GlobalAveragePooling1D`, or overwrite the padded steps before this layer."
-        )
+def _advice(dropped: Dropped, mixing: Mixing) -> str:
+    facts = LAYERS.get(dropped.layer)
+    if not mixing.takes_mask:
+        return mixing.way.cure
     if facts is None:
         return "Set `supports_masking` in it, or define `compute_mask` if it changes the steps."
-    if need.state.layer == "Lambda":
+    if facts.job is Job.LAMBDA:
         return "Give it `mask=lambda inputs, mask: mask`."
-    if facts.role is Role.RECURRENT or need.state.layer == "TimeDistributed":
+    if facts.job in (Job.RECUR, Job.DISTRIBUTE):
         return "Set `supports_masking = True` on the layer once it is made, or use Keras 3.15."
-    if need.consumer == "the loss":
+    if mixing.by == "the loss":
         return "Mask the loss by its labels, with `ignore_class` or `masklint.losses`."
     return "Keep the mask in a variable, and hand it to the later layer with `mask=`."

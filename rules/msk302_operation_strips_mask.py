@@ -38,31 +38,34 @@ When the model only ever sees sequences without padding.
 
 from collections.abc import Iterator
 
+from masklint.analysis.facts.tensors import Dropped
+from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
+from masklint.analysis.keras.table import LAYERS, Job
 from masklint.finding import Finding
-
-CLUES = [{Clue.MAKES_KERAS_MASK}, {Clue.DECLARES, Clue.HAS_CONSUMER}]
 
 
 def check(trace: Trace) -> Iterator[Finding]:
-    for state, site, consumer, _ in trace.all_needs:
-        live = state.live
-        if state.layer or not trace.is_own(state):
+    is_expected = not (trace.mask or trace.has_other_mask or trace.works_on_images)
+    expected = [one for one in trace.leaks if one.carried.is_assumed and one.mixing.takes_mask]
+    for mixing, carried, dropped in trace.model_leaks + expected * is_expected:
+        is_collapse = mixing.by in LAYERS and LAYERS[mixing.by].job is Job.COLLAPSE
+        if mixing.is_local or is_collapse or (dropped.layer if dropped else mixing.by):
             continue
-        if live.is_assumed and (trace.mask or trace.has_other_mask or trace.is_about_images):
-            continue
-        is_same = site == state.site
-        yield finding(
-            state.site.within(trace.module),
-            f"this {consumer.removeprefix('a ')} ignores the mask"
-            if is_same
-            else f"this operation strips the mask, which {consumer} needs later",
-            is_error=live.is_certain and not live.is_assumed,
-            label="padded steps take part in this" if is_same else "the result carries no mask",
-            effect="The result for a sequence changes with its padding.",
-            advice="Use a layer in its place (`Add`, `Concatenate`, `GlobalAveragePooling1D`), "
-            "or keep the mask in a variable and pass it on with `mask=`.",
-            notes=[where_it_began(live.origin), site.note("this reads the padding")],
-        )
+        dropped = dropped or Dropped(carried, mixing.site)
+        is_same = dropped.site == mixing.site
+        if trace.is_own(dropped):
+            yield finding(
+                dropped.site.within(trace.module),
+                f"this {mixing.name.removeprefix('a ')} ignores the mask"
+                if is_same
+                else f"this operation strips the mask, which {mixing.name} needs later",
+                is_error=carried.is_certain and not (carried.is_assumed or mixing.is_masked_after),
+                label="padded steps take part in this" if is_same else "the result carries no mask",
+                effect="The result for a sequence changes with its padding.",
+                advice="Use a layer in its place (`Add`, `Concatenate`, `GlobalAveragePooling1D`), "
+                "or keep the mask in a variable and pass it on with `mask=`."
+                if mixing.takes_mask
+                else mixing.way.cure,
+                notes=[where_it_began(carried.origin), mixing.site.note("this reads the padding")],
+            )

@@ -1,193 +1,371 @@
-"""Decides, from text and `ast` alone, which functions are worth LibCST's time.
+"""Decides from words alone which functions are worth following.
 
-A rule lists the clues without which it cannot fire. A clue may be there for nothing, but should
-never be missing: tests/linter/test_triage.py checks that switching triage off changes no finding.
-Substring tests come first, since they are many times faster than a regular expression.
+In doubt the answer is to follow. tests/linter/test_triage.py checks that switching triage off
+changes no finding.
 """
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+import ast
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
-from masklint.analysis import names
-from masklint.analysis.classes import Classes
-from masklint.analysis.outline import Class, Function, Import, Module, Scope
-from masklint.analysis.sketch import Clue, Sketcher
-from masklint.analysis.words import CONSUMERS, KERAS_MASK_SOURCES, REDUCTIONS, has_any
-
-_TIME = re.compile(
-    r"[=,(\[]\s*(1|-2)\s*[,)\]]|\[\s*:\s*,(?!\s*(:\s*[,\]]|None))|\[\.\.\.,.*,|einsum|softmax|"
-    r"pad\(|reshape|squeeze|pool|(sum|mean|max|min)\(.*-1"
+from masklint.analysis import heuristics
+from masklint.analysis.index.classes import Classes, Lineage
+from masklint.analysis.index.outline import (
+    Class,
+    Function,
+    Import,
+    Module,
+    Scope,
+    Variable,
+    statements_in,
+    words_in,
 )
-_CUTS_TIME = re.compile(r"[=,]\s*(1|-2)\s*[,)]|\[\s*:\s*,(?!\s*(:\s*[,\]]|None))|einsum|(?i:pool)")
-_TESTS_MASK = re.compile(r"(?:if|not|and|or)[ (]+mask\b(?! is|\.|\[| [=!]=)")
-_ASKS_FOR_MASK = re.compile(r"mask_zero\b[^=\n,]*=\s*(True|1)")
-_MASK_WORDS = ("mask", "Mask", "pad", "!=", "equal", ".ne(", ".eq(", ".g", "greater", "less")
-_MASK_SIGNS = (*_MASK_WORDS, ">", "<", "==", "nan", "finite", "any(")
-_OWN_MASK = ("equal(", "!=", "sequence_mask", "greater", ">")
-_LOSS_WORDS = ("loss", "Loss", "entropy", "criterion", "y_true")
-_ONLY_IN_LOSSES = {Clue.MASK_LEFT_OVER, Clue.NUMPY_IN_LOSS}
-_BUILDS_INPUTS = re.compile(r"(?i)embed|mask|encod|input|token|layers")
+from masklint.analysis.index.project import Package
+from masklint.analysis.neighbours import NearbyPadding, Neighbours
+from masklint.analysis.operations.registry import APPLIES, MAKES_MASK, PADS, REDUCES, SCORES
+from masklint.analysis.words import (
+    HAS_MASK,
+    KERAS_MASK,
+    LAYER,
+    MODEL,
+    NAMES_MASK,
+    STARTS_MODEL,
+    compares,
+    known_words,
+    makes_keras_mask,
+    mask_words,
+    traits_of_words,
+)
+
+# What an object that is made in one place can bring to a function that only names it.
+_OF_OBJECTS = SCORES | KERAS_MASK | LAYER | STARTS_MODEL | MODEL | PADS
 
 
 class Triage:
-    """The clues in the functions of one module."""
+    """What the functions of one module, and whatever they call, may do."""
 
     def __init__(self, module: Module, classes: Classes) -> None:
-        self._module, self._classes = module, classes
-        self._sketcher = Sketcher(classes)
-        self._has_numpy = "numpy" in module.source.code
-        self._scopes = module.scopes
-        self._functions = [scope for scope in self._scopes if isinstance(scope, Function)]
-
-    def clues(self) -> dict[Scope, set[Clue]]:
-        found: dict[Scope, set[Clue]] = {}
-        for scope in self._with_callers(self._may_reduce):
-            if has_any(scope.code, _MASK_SIGNS) or has_any(scope.text, _LOSS_WORDS):
-                found[scope] = self._flow_clues(scope)
-        for scope in self._near_keras_masks():
-            found.setdefault(scope, set()).add(Clue.MAKES_KERAS_MASK)
-        for function in self._functions:
-            if function.name == "call" and function.owner:
-                found.setdefault(function, set()).update(
-                    self._layer_clues(function, function.owner)
-                )
-        return found
-
-    def _may_reduce(self, scope: Scope) -> bool:
-        """A loss counts too, because its reduction may be in another file."""
-        return (
-            has_any(scope.code, REDUCTIONS)
-            or (
-                has_any(scope.text, _LOSS_WORDS)
-                and has_any(scope.code, ("*", "weight", "ulti", "where", "losses."))
-            )
-            or (isinstance(scope, Function) and "oss" in scope.qualified_name)
-        )
-
-    def _with_callers(self, is_seed: Callable[[Scope], object]) -> list[Scope]:
-        """The seeds, and whatever in the module calls one of them, however indirectly."""
-        candidates: list[Scope] = [self._module, *self._functions]
-        reached = dict.fromkeys(filter(is_seed, candidates))
-        pending = list(reached)
-        while pending:
-            scope = pending.pop()
-            owner = scope.owner if isinstance(scope, Function) else None
-            name = (
-                owner.name if owner and scope.name in ("__init__", "call", "build") else scope.name
-            )
-            for caller in self._callers.get(name, ()):
-                if caller not in reached:
-                    reached[caller] = None
-                    pending.append(caller)
-        return list(reached)
+        self.module, self.classes = module, classes
+        self.neighbours = Neighbours(module, classes.project)
+        self._own: dict[Scope, int] = {}
+        self._reached: dict[Scope, int] = {}
+        self._makers: dict[Scope, bool] = {}
 
     @cached_property
-    def _callers(self) -> dict[str, list[Scope]]:
-        callers: dict[str, list[Scope]] = {}
-        defined = {scope.name for scope in self._scopes} - {"__init__", "forward", "call"}
-        for scope in (self._module, *self._functions):
-            # Reversed, each call is a literal bracket and then a name, which is found fast.
-            for name in set(re.findall(r"\((\w+)(?:\.fles|(?![\w.]))", scope.code[::-1])):
-                if name[::-1] in defined:
-                    callers.setdefault(name[::-1], []).append(scope)
-        return callers
-
-    def _flow_clues(self, scope: Scope) -> set[Clue]:
-        clues = set(self._sketcher.of(scope).clues)
-        may_reduce = self._has_numpy and has_any(scope.code, REDUCTIONS)
-        if may_reduce and self._numpy_name.search(scope.code):
-            clues.add(Clue.NUMPY_IN_LOSS)
-        if clues & _ONLY_IN_LOSSES:
-            is_named = names.LOSS.search(scope.qualified_name) or scope.name in names.STEPS
-            if not (is_named or "y_true" in scope.text or re.search(r"def \w*loss", scope.code)):
-                return clues - _ONLY_IN_LOSSES
-        return clues
+    def _file_traits(self) -> int:
+        code = self.module.source.code
+        traits = traits_of_words(words_in(code.encode(errors="replace")))
+        return traits & ~KERAS_MASK | KERAS_MASK * makes_keras_mask(code)
 
     @cached_property
-    def _numpy_name(self) -> re.Pattern[str]:
-        aliases = "|".join({"numpy", *re.findall(r"numpy as (\w+)", self._module.source.code)})
-        return re.compile(rf"\b(?:{aliases})\b")
+    def _is_keras(self) -> bool:
+        return "keras" in self.module.source.code or "*" in self.module.bindings
 
-    def _layer_clues(self, call: Function, owner: Class) -> Iterable[Clue]:
-        lineage = self._classes.of(owner)
-        if not lineage.is_layer:
-            return ()
-        takes_mask = "mask" in call.parameters
-        declares = lineage.flag or lineage.has_compute_mask
-        if not (takes_mask or declares):
-            return ()
-        if not takes_mask and any("mask" in name for name in call.parameters):
-            # It is handed its masks, so only the fate of the time axis is in question.
-            return [Clue.DECLARES, Clue.TOUCHES_TIME] if _CUTS_TIME.search(call.code) else []
-        helpers = (m for m in owner.methods.values() if f".{m.name}(" in owner.text)
-        called = set(re.findall(r"\w+(?=\()", owner.text)) & self._module.bindings.keys()
-        local = (
-            b for name in called for b in self._module.bindings[name] if isinstance(b, Function)
-        )
-        code = "\n".join(
-            s.code for s in (call, *helpers, *local) if s.name not in ("__init__", "build")
-        )
-        is_composite = has_any(owner.text, CONSUMERS) or len(lineage.outlines) > 1
-        present = {
-            Clue.TAKES_MASK: takes_mask,
-            Clue.DECLARES: declares,
-            Clue.UNDECLARED: not declares,
-            Clue.HAS_CONSUMER: is_composite,
-            Clue.TESTS_MASK: takes_mask and _TESTS_MASK.search(code),
-            Clue.TOUCHES_TIME: is_composite or "1D(" in owner.text or _TIME.search(code),
-        }
-        return [clue for clue, is_there in present.items() if is_there]
-
-    def _near_keras_masks(self) -> list[Scope]:
-        code = self._module.source.code
-        imported = self._imported_makers() if has_any(code, CONSUMERS) else []
-        if not (imported or has_any(code, (*KERAS_MASK_SOURCES, "compute_mask"))):
+    @cached_property
+    def nearby_paddings(self) -> list[NearbyPadding]:
+        """Where the data of a model in this module may be padded."""
+        traits = self._file_traits if self._is_keras else 0
+        may_start = traits & (STARTS_MODEL | KERAS_MASK) or traits & (LAYER | PADS) == LAYER | PADS
+        if not may_start:
             return []
+        traits = self._traits(self.module) | self._defined_traits
+        is_model = traits & (MODEL | PADS) or any(
+            "Model" in self.module.text_of(base) and "PreTrained" not in self.module.text_of(base)
+            for scope in self.module.children
+            for base in getattr(scope.node, "bases", ())
+        )
+        return self.neighbours.paddings() if is_model and traits & LAYER else []
 
-        @cache
-        def makes(scope: Scope) -> bool:
-            return _makes_mask(scope) or any(f"{name}(" in scope.code for name in imported)
+    @cached_property
+    def _defined_traits(self) -> int:
+        """The traits of the module's functions, without their docstrings."""
+        traits = 0
+        for scope in self.module.scopes:
+            traits |= self._traits(scope) if isinstance(scope, Function) else 0
+        return traits
 
-        def is_seed(scope: Scope) -> bool:
-            owner = scope.owner if isinstance(scope, Function) else None
-            if owner and scope.name in ("call", "build", "__init__", "compute_loss"):
-                return any(makes(base) for base in self._classes.of(owner).outlines)
-            if scope is self._module and "(" not in scope.code:
-                return False
-            is_shared = makes(self._module) and has_any(scope.code, CONSUMERS)
-            return (
-                makes(scope) or is_shared or bool(owner and "self." in scope.code and makes(owner))
-            )
+    @cached_property
+    def follows_data(self) -> bool:
+        return bool(self.nearby_paddings)
 
-        seeds = self._with_callers(is_seed)
-        users = {
-            s.owner for s in seeds if isinstance(s, Function) and s.name in ("__init__", "build")
-        }
-        return seeds + [
-            owner.methods["call"] for owner in users if owner and "call" in owner.methods
-        ]
-
-    def _imported_makers(self) -> list[str]:
-        """Names from the project's other files that have Keras attach a mask."""
-        module, found = self._module, []
-        for name, bindings in module.bindings.items():
-            if isinstance(bindings[-1], Import) and _BUILDS_INPUTS.search(name):
-                for use in set(re.findall(rf"{re.escape(name)}[\w.]*(?=\()", module.source.code)):
-                    parts = tuple(use.split("."))
-                    if _BUILDS_INPUTS.search(parts[-1]):
-                        target = self._classes.project.resolve(module, parts, bindings[-1].line + 1)
-                        if isinstance(target, Function | Class) and _makes_mask(target):
-                            found.append(use)
+    @cached_property
+    def _imported_makers(self) -> set[str]:
+        """The names that the module imports from files which have Keras attach a mask."""
+        if not (self._is_keras and self._file_traits & (LAYER | MODEL | REDUCES)):
+            return set()
+        project, found = self.classes.project, set()
+        for name, bindings in self.module.bindings.items():
+            for binding in bindings if name == "*" else bindings[-1:]:
+                if isinstance(binding, Import) and self.neighbours.may_lead_to(
+                    binding, makes_keras_mask
+                ):
+                    found |= self._makers_among(name, project.followed(binding))
         return found
 
+    def _makers_among(self, name: str, target: object) -> set[str]:
+        if isinstance(target, Function | Class):
+            return {name} if self._makes_keras_mask(target) else set()
+        module = self.classes.project.module_of(target) if isinstance(target, Package) else None
+        inner = (
+            {one.name for one in module.children if self._makes_keras_mask(one)} if module else ()
+        )
+        return {spelling for one in inner for spelling in (one, f".{one}")}
 
-def _makes_mask(scope: Scope) -> bool:
-    method = scope.methods.get("compute_mask") if isinstance(scope, Class) else None
-    return bool(
-        "Masking(" in scope.text
-        or _ASKS_FOR_MASK.search(scope.text)
-        or (method and has_any(method.code, _OWN_MASK))
-    )
+    def _makes_keras_mask(self, scope: Function | Class) -> bool:
+        if scope not in self._makers:
+            is_near = makes_keras_mask(scope.module.source.code)
+            self._makers[scope] = is_near and bool(self._reach(scope) & KERAS_MASK)
+        return self._makers[scope]
+
+    def makes_keras_masks(self, lineage: Lineage) -> bool:
+        return any(
+            self._makes_keras_mask(one)
+            or (
+                one.module is self.module
+                and self._imported_makers
+                and self._reach(one) & KERAS_MASK
+            )
+            for one in lineage.outlines
+        )
+
+    def is_worth_following(self, scope: Scope) -> bool:
+        if (
+            isinstance(scope, Function)
+            and scope.owner
+            and self._is_layers_method(scope, scope.owner)
+        ):
+            return True
+        if self._file_traits & KERAS_MASK or self._imported_makers or self.follows_data:
+            wanted = KERAS_MASK | (STARTS_MODEL | MODEL | PADS) * self.follows_data
+            if self._reach(scope) & wanted:
+                return True
+        if self._is_loss(scope):
+            traits = self._reach(scope)
+            uses_numpy = traits & REDUCES and "numpy" in self.module.source.code
+            return bool(traits & HAS_MASK or uses_numpy or self._calls_imported(scope.words, scope))
+        return bool(
+            self._traits(scope) & HAS_MASK or self._reach(scope) & HAS_MASK
+        ) and self._may_misuse_mask(scope)
+
+    def _is_layers_method(self, method: Function, owner: Class) -> bool:
+        if method.name == "compute_mask":
+            return "not" in method.code or bool(self._traits(method) & MAKES_MASK)
+        if method.name != "call" or not (lineage := self.classes.of(owner)).is_layer:
+            return False
+        is_declared = "mask" in method.parameters or lineage.flag or lineage.has_compute_mask
+        return bool(is_declared) or self.makes_keras_masks(lineage)
+
+    def _is_loss(self, scope: Scope) -> bool:
+        if not isinstance(scope, Function):
+            return False
+        names = (
+            [scope.qualified_name, *(one.name for one in scope.children)]
+            if "def " in scope.code
+            else [scope.qualified_name]
+        )
+        return (
+            any(heuristics.is_loss(name) or heuristics.is_metric(name) for name in names)
+            or "y_true" in scope.text
+        )
+
+    def _may_misuse_mask(self, scope: Scope) -> bool:
+        """Whether a mask may be applied to values or counted, and something then be reduced."""
+        traits = self._reach(scope)
+        if not (traits & (REDUCES | STARTS_MODEL) or "*" in scope.code or traits & APPLIES):
+            return False
+        tainted = mask_words(scope.text)
+        is_made = False  # A mask is seen being made, so its shape and its sense are known.
+        for text, targets in _statements_of(scope):
+            words = words_in(text.encode(errors="replace"))
+            own = traits_of_words(words)
+            helpers = 0
+            for helper in self._named(words, scope):
+                helpers |= self._reach(helper)
+            makes = (own | helpers) & MAKES_MASK or compares(text)
+            if not (makes or helpers & NAMES_MASK or not tainted.isdisjoint(words)):
+                continue
+            is_made |= bool(makes)
+            is_applied = (own | helpers) & APPLIES or "*" in text.replace("**", "") or "&" in text
+            if traits & REDUCES and (
+                is_applied
+                or (is_made and (own | helpers) & REDUCES)
+                or "/" in text
+                or traits & SCORES
+            ):
+                return True
+            if (is_made and "mask" in text and traits & STARTS_MODEL) or (
+                is_applied and self._calls_imported(scope.words, scope)
+            ):
+                return True
+            tainted |= words_in(targets.encode(errors="replace")) - {"self"}
+        return False
+
+    def _calls_imported(self, words: set[str], scope: Scope) -> bool:
+        """Whether it calls a function in another of the project's files that masks or reduces."""
+        module, project = scope.module, self.classes.project
+        for name in sorted(words & module.bindings.keys()):
+            binding = module.bindings[name][-1]
+            if not isinstance(binding, Import) or name[0].isupper() or project.is_library(binding):
+                continue
+            targets = [project.followed(binding)]
+            if isinstance(targets[0], Package):
+                used = (word[1:] for word in sorted(words) if f"{name}{word}(" in scope.code)
+                targets = [project.member(targets[0], one) for one in used]
+            if any(
+                isinstance(one, Function) and self._reach(one) & (REDUCES | MAKES_MASK)
+                for one in targets
+            ):
+                return True
+        return "*" in module.bindings
+
+    def may_make_facts(self, function: Function) -> bool:
+        """Whether a call is worth following although its arguments are of no interest."""
+        if function.end_line - function.body[-1].lineno < 4 and len(function.body) < 4:
+            return True
+        if self.follows_data and (
+            self._reach(function) & (PADS | LAYER | MODEL)
+            or function.module in self.neighbours.importers
+            or self.neighbours.may_pad(function.module)
+        ):
+            return True
+        traits = self._reach(function)
+        is_short = (
+            function.code.count("\n") < 25 or "mask" in function.name or "pad" in function.name
+        )
+        return bool(traits & (SCORES | KERAS_MASK) or (is_short and (traits & (HAS_MASK | LAYER))))
+
+    def bears_on_masks(self, method: Function, statement: ast.stmt) -> bool:
+        """Whether the value that a statement gives an attribute is worth working out."""
+        text = method.module.text_of(statement)
+        is_local = isinstance(getattr(statement, "value", None), ast.Name)
+        traits = (
+            self._reach(method)
+            if is_local
+            else traits_of_words(words_in(text.encode(errors="replace")))
+        )
+        return bool(traits & (SCORES | REDUCES)) or heuristics.is_loss(text.partition("=")[0])
+
+    def _traits(self, scope: Scope) -> int:
+        if scope not in self._own:
+            code = scope.code
+            traits = traits_of_words(scope.words) & ~KERAS_MASK
+            if "ask" in scope.text or "pad" in code:
+                names = (*scope.words, *(scope.parameters if isinstance(scope, Function) else ()))
+                is_named = any(
+                    (heuristics.mask_evidence(name) or 0) > heuristics.Evidence.VAGUE
+                    for name in names
+                    if "ask" in name or "pad" in name
+                )
+                traits |= NAMES_MASK * is_named | KERAS_MASK * makes_keras_mask(
+                    scope.text if "mask_zero" in code else code
+                )
+            self._own[scope] = traits | MAKES_MASK * compares(code)
+        return self._own[scope]
+
+    def _reach(self, scope: Scope) -> int:
+        """The traits of a scope and of whatever it names in its own file, however indirectly."""
+        if scope in self._reached:
+            return self._reached[scope]
+        if isinstance(scope, Class):
+            self._reached[scope] = traits = KERAS_MASK * (
+                "compute_mask" in scope.methods
+                and makes_keras_mask(scope.methods["compute_mask"].text)
+            )
+            for base in _local_lineage(scope):
+                for method in base.methods.values():
+                    traits |= self._reach(method) & (
+                        _OF_OBJECTS if method.name != "__call__" else -1
+                    )
+        else:
+            self._reached[scope] = traits = self._traits(scope)
+            for named in self._named(scope.words, scope):
+                is_object = isinstance(named, Module) or named.name in ("__init__", "build")
+                traits |= self._reach(named) & (_OF_OBJECTS if is_object else -1)
+            traits |= self._aliased(scope)
+        self._reached[scope] = traits
+        return traits
+
+    def _aliased(self, scope: Scope) -> int:
+        """The traits of operations under other names, as after `import reduce_mean as average`."""
+        traits, bindings = 0, scope.module.bindings
+        for name in scope.words & bindings.keys():
+            binding = bindings[name][-1]
+            real = binding.parts[-1:] if isinstance(binding, Import) else ()
+            if isinstance(binding, Variable) and isinstance(binding.value, ast.Attribute):
+                real = (binding.value.attr,)
+            traits |= known_words().get(f".{real[0]}", 0) if real else 0
+        is_imported = scope.module is self.module and not self._imported_makers.isdisjoint(
+            scope.words
+        )
+        return traits | KERAS_MASK * is_imported
+
+    def _named(self, words: set[str], scope: Scope) -> Iterator[Scope]:
+        """The functions and classes of its own file that these words may stand for."""
+        module = scope.module
+        for name in sorted(words & module.bindings.keys()):
+            for binding in module.bindings[name][-2:]:
+                if isinstance(binding, Function | Class):
+                    yield binding
+                elif isinstance(binding, Variable) and isinstance(
+                    binding.value, ast.Call | ast.Lambda | ast.Dict | ast.List
+                ):
+                    yield module
+        if isinstance(scope, Function) and scope.owner and "self" in words:
+            for outline in _local_lineage(scope.owner):
+                for name, method in outline.methods.items():
+                    if f".{name}" in words or name in ("__init__", "build"):
+                        yield method
+
+    def users_of(self, names: Iterable[str], module: Module) -> list[Scope]:
+        """The functions of a module that name one of `names`, or name something that does."""
+        scopes: list[Scope] = [module, *(one for one in module.scopes if isinstance(one, Function))]
+        found: dict[Scope, None] = {}
+        wanted = {spelling for name in names for spelling in (name, f".{name}")}
+        for _ in range(3 if self.follows_data else 1):
+            new = [one for one in scopes if one not in found and not wanted.isdisjoint(one.words)]
+            for scope in new:
+                owner = scope.owner if isinstance(scope, Function) else None
+                found.update(dict.fromkeys([scope, *(_holders(scope, owner) if owner else ())]))
+                name = owner.name if owner else scope.name
+                wanted |= {name, f".{name}"} if name else set()
+        return list(found)
+
+
+def _holders(method: Scope, owner: Class) -> Iterator[Function]:
+    """The other methods that read an attribute which this one sets."""
+    attributes = {
+        f".{name}"
+        for name, setters in owner.setters.items()
+        if any(one is method for one, _ in setters)
+    }
+    for other in owner.methods.values():
+        if other.name not in ("get_config", "build") and not attributes.isdisjoint(other.words):
+            yield other
+
+
+def _statements_of(scope: Scope) -> Iterator[tuple[str, str]]:
+    """The text of each simple statement, and of what it assigns to."""
+    pending = [scope.body]
+    while pending:
+        for node in statements_in(pending.pop()):
+            if isinstance(node, ast.FunctionDef) and scope.parent:
+                pending.append(node.body)
+            elif not isinstance(getattr(node, "value", None), ast.Constant | None):
+                text = scope.module.text_of(node)
+                yield (
+                    text,
+                    "" if isinstance(node, ast.Return | ast.Expr) else text.partition("=")[0],
+                )
+
+
+def _local_lineage(outline: Class) -> list[Class]:
+    """A class and those of its ancestors that its own file defines."""
+    found, bindings = [outline], outline.module.bindings
+    for one in found:
+        bases = (bindings.get(base.id, ()) for base in one.node.bases if isinstance(base, ast.Name))
+        found += [
+            b for options in bases for b in options if isinstance(b, Class) and b not in found
+        ]
+    return found

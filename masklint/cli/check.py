@@ -20,7 +20,7 @@ from masklint.sources.discovery import discover, is_excluded
 from masklint.sources.files import MAX_NOTEBOOK_SIZE, relative, replace_file
 from masklint.sources.settings import SettingsFinder, check_codes
 from masklint.sources.store import Store
-from masklint.sources.versions import parse_version
+from masklint.sources.releases import parse_version
 from masklint.terminal import Progress, counted, printable, wants_colour
 
 

@@ -7,21 +7,22 @@ from functools import cache, cached_property, partial
 from importlib import import_module
 from types import ModuleType
 
-from masklint.analysis.classes import Classes, Lineage, has_odd_declaration
-from masklint.analysis.findings import LayerClass
-from masklint.analysis.outline import Class, Module, Scope
-from masklint.analysis.project import Modules, Project
-from masklint.analysis.releases import implied_versions
-from masklint.analysis.sketch import Clue
-from masklint.analysis.trace import Trace
+from masklint.analysis.facts.tensors import Fate
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.findings import Excuse, LayerClass, Report, Suspicion, Witness
+from masklint.analysis.index.classes import Classes, Lineage, has_odd_declaration
+from masklint.analysis.index.outline import Class, Module, Scope
+from masklint.analysis.index.project import Modules, Project
+from masklint.analysis.keras.implied import implied_versions
 from masklint.analysis.triage import Triage
-from masklint.analysis.values import Steps
 from masklint.catalogue import rule_modules
 from masklint.errors import TOO_COMPLEX, SourceError
 from masklint.finding import Finding, Span
 from masklint.linter.job import Job, Outcome, internal_error
 from masklint.linter.suppressing import without_suppressed
-from masklint.sources.versions import Versions, describe
+from masklint.sources.releases import Release, Versions, describe, in_use
+
+_Place = tuple[str, Span]  # A code, and where it is reported.
 
 
 @cache
@@ -34,7 +35,7 @@ def _rules(codes: tuple[str, ...], entry: str) -> dict[str, ModuleType]:
 
 
 def check_file(job: Job, modules: Modules, triage: bool = True) -> Outcome:
-    project, is_shared = Project(modules, job.roots), modules.has(job.path)
+    project, is_shared = Project(modules, job.roots, job.root), modules.has(job.path)
     module = project.load(job.path)
     if isinstance(module, SourceError):
         findings = [_unreadable(module, None)]
@@ -43,10 +44,10 @@ def check_file(job: Job, modules: Modules, triage: bool = True) -> Outcome:
     if not is_shared:  # Most files are imported by none, and memory that is reused is faster.
         modules.forget(job.path)
     own = (finding._replace(path=job.path) for finding in findings if finding.code in job.codes)
-    return Outcome(sorted(own, key=_place), project.files)
+    return Outcome(sorted(own, key=_order), project.files)
 
 
-def _place(finding: Finding) -> tuple[int, Span, str]:
+def _order(finding: Finding) -> tuple[int, Span, str]:
     return finding.span.cell or 0, finding.span, finding.code
 
 
@@ -57,23 +58,29 @@ def _unreadable(error: SourceError, module: Module | None) -> Finding:
 
 
 class _Checker:
-    def __init__(self, job: Job, module: Module, project: Project, triage: bool) -> None:
-        self._job, self._module, self._classes = job, module, Classes(project)
-        self._clues: dict[Scope, set[Clue]] | None = {} if triage else None
-        self._found: dict[tuple[str, Span], Finding] = {}
+    def __init__(self, job: Job, module: Module, project: Project, uses_triage: bool) -> None:
+        self._job, self._module, self._uses_triage = job, module, uses_triage
+        self._classes = Classes(project)
+        self._triage = Triage(module, self._classes)
+        self._found: dict[_Place, Finding] = {}
+        self._suspicions: dict[_Place, Suspicion] = {}
+        self._excuses: dict[_Place, Excuse] = {}
+        self._failed: set[str] = set()  # A rule that has failed on this file is not run again.
+        self._followed: set[Scope] = set()
         self._is_complete = not module.source.bad_cells
 
     def findings(self) -> list[Finding]:
         module, source = self._module, self._module.source
-        self._add(self._guarded("masklint", module, self._triage))
         for scope in (module, *module.scopes):
-            if isinstance(scope, Class):
-                self._add(self._guarded("masklint", scope, partial(self._check_class, scope)))
-            elif self._clues is None or self._clues.get(scope):
-                self._add(self._guarded("masklint", scope, partial(self._check_flow, scope)))
-        self._add(
-            Finding("MSK001", "error", message, span=span) for message, span in source.bad_cells
-        )
+            check = self._check_class if isinstance(scope, Class) else self._check_if_promising
+            self._guarded("masklint", scope, partial(check, scope))
+        self._guarded("masklint", module, self._check_callers)
+        for place, suspicion in self._suspicions.items():
+            is_excused = self._excuses.get(place, Excuse.NONE) >= suspicion.needs
+            if not is_excused or suspicion.is_kept:
+                self._add(suspicion.finding._replace(harmless=is_excused))
+        for message, span in source.bad_cells:
+            self._add(Finding("MSK001", "error", message, span=span))
         found = without_suppressed(self._found.values(), source, self._job.codes, self._is_complete)
         return [
             finding._replace(
@@ -83,86 +90,133 @@ class _Checker:
             for finding in found
         ]
 
-    def _triage(self) -> list[Finding]:
-        if self._clues is not None:
-            self._clues = Triage(self._module, self._classes).clues()
-        return []
-
-    def _add(self, findings: Iterable[Finding]) -> None:
+    def _add(self, finding: Finding) -> None:
         """A place can be reached from several functions. It is reported once, at its worst."""
-        for finding in findings:
-            before = self._found.get((finding.code, finding.span))
-            if before is None or (before.severity, finding.severity) == ("warning", "error"):
-                self._found[finding.code, finding.span] = finding
+        before = self._found.get((finding.code, finding.span))
+        if (
+            before is None
+            or (before.severity, finding.severity) == ("warning", "error")
+            or (finding.fix and not before.fix and finding.severity == before.severity)
+        ):
+            self._found[finding.code, finding.span] = finding
 
     def _guarded(
-        self, code: str, scope: Scope, check: Callable[[], Iterable[Finding]]
-    ) -> list[Finding]:
+        self, code: str, scope: Scope, check: Callable[[], Iterable[Report] | None]
+    ) -> list[Report]:
+        """Runs a check. If it fails, that is a finding, and the other checks go on."""
+        line = scope.line if scope.module is self._module else 1
         try:
-            return [finding if finding.code else finding._replace(code=code) for finding in check()]
-        except SourceError as error:
-            failure = _unreadable(error, self._module)
+            return list(check() or ())
         except (RecursionError, MemoryError):
-            failure = _unreadable(SourceError(TOO_COMPLEX, scope.line), self._module)
+            self._add(_unreadable(SourceError(TOO_COMPLEX, line), self._module))
         except Exception as error:
-            span = self._module.source.span(scope.line, 0, scope.line, 0)
-            failure = internal_error(self._job.path, f"{code} failed: {error!r}")._replace(
-                span=span
-            )
+            failure = internal_error(self._job.path, f"{code} failed: {error!r}")
+            self._add(failure._replace(span=self._module.source.span(line, 0, line, 0)))
         self._is_complete = False
-        return [failure]
+        self._failed.add(code)
+        return []
 
-    def _check_class(self, outline: Class) -> Iterator[Finding]:
-        if not has_odd_declaration(outline):
+    def _check_class(self, outline: Scope) -> None:
+        if not (isinstance(outline, Class) and has_odd_declaration(outline)):
             return
         lineage = self._classes.of(outline)
         if lineage.is_layer:
-            layer = LayerClass(lineage, cache(partial(self._output_steps, lineage)), self._versions)
+            layer = LayerClass(
+                lineage, cache(partial(self._fate_of_steps, lineage)), self._versions
+            )
             for code, rule in _rules(self._job.codes, "check_class").items():
-                yield from self._guarded(code, outline, partial(rule.check_class, layer))
+                for report in self._guarded(code, outline, partial(rule.check_class, layer)):
+                    if isinstance(report, Finding):
+                        self._add(report._replace(code=code))
 
-    def _output_steps(self, lineage: Lineage) -> Steps:
+    def _fate_of_steps(self, lineage: Lineage) -> Fate:
         call = lineage.method("call")
-        return self._trace(call, self._versions[-1])[0].output.steps if call else Steps.UNTRACKED
+        return (
+            self._trace(call, self._versions[-1]).output.timeline.fate if call else Fate.UNTRACKED
+        )
 
-    def _check_flow(self, scope: Scope) -> Iterator[Finding]:
-        rules = {
-            code: rule
-            for code, rule in _rules(self._job.codes, "check").items()
-            if self._clues is None or any(wanted <= self._clues[scope] for wanted in rule.CLUES)
-        }
-        if not rules:
-            return
-        by_version: dict[str, list[Finding]] = {}
-        for version in self._versions:
-            trace, version_mattered = self._trace(scope, version)
-            checks = (self._guarded(c, scope, partial(r.check, trace)) for c, r in rules.items())
-            by_version[version] = [finding for findings in checks for finding in findings]
-            if not version_mattered:
-                break
-        yield from _across_versions(by_version)
+    def _check_if_promising(self, scope: Scope) -> None:
+        if not self._uses_triage or self._triage.is_worth_following(scope):
+            self._check_flow(scope)
 
-    def _trace(self, scope: Scope, version: str) -> tuple[Trace, bool]:
-        from masklint.analysis.entry import trace_of  # Imports LibCST, which most runs never need.
+    def _check_callers(self) -> None:
+        """Follows the code that uses this file, where that can confirm or excuse a finding."""
+        triage, module = self._triage, self._module
+        wanted: dict[Module, set[str]] = {}
+        for name in sorted({one.callers_of for one in self._suspicions.values()} - {""}):
+            for user in (module, *triage.neighbours.callers_of(name)):
+                wanted.setdefault(user, set()).add(name)
+        if triage.follows_data:
+            for user in triage.neighbours.importers:
+                wanted.setdefault(user, set()).update(triage.neighbours.names_leading_here(user))
+        for user, names in wanted.items():
+            for scope in triage.users_of(names, user):
+                if scope not in self._followed:
+                    self._guarded("masklint", scope, partial(self._check_flow, scope))
 
-        return trace_of(scope, self._classes, version, self._versions)
+    def _check_flow(self, scope: Scope) -> None:
+        self._followed.add(scope)
+        by_release: dict[Release, dict[_Place, Finding | Suspicion]] = {}
+        done: list[Trace] = []
+        for release in in_use(self._versions):
+            like = next((one for one in done if one.keras.answers_like(release)), None)
+            if like is None:
+                done.append(self._trace(scope, release))
+            by_release[release] = (
+                by_release[like.keras.release] if like else self._reports(done[-1])
+            )
+        for place, report in _across_releases(by_release):
+            if isinstance(report, Finding):
+                self._add(report)
+            elif place not in self._suspicions:
+                self._suspicions[place] = report
+
+    def _reports(self, trace: Trace) -> dict[_Place, Finding | Suspicion]:
+        found: dict[_Place, Finding | Suspicion] = {}
+        for code, rule in _rules(self._job.codes, "check").items():
+            if code in self._failed:
+                continue
+            may_report = trace.scope.module is self._module or hasattr(rule, "ACROSS_FILES")
+            for report in self._guarded(code, trace.scope, partial(rule.check, trace)):
+                if isinstance(report, Witness):
+                    before = self._excuses.get((code, report.span), report.excuse)
+                    self._excuses[code, report.span] = min(before, report.excuse)
+                elif may_report and _finding_of(report).path in ("", self._module.path):
+                    finding = _finding_of(report)._replace(code=code)
+                    earlier = found.get((code, finding.span))
+                    if earlier is None or finding.severity < _finding_of(earlier).severity:
+                        found[code, finding.span] = _with_finding(report, finding)
+        return found
+
+    def _trace(self, scope: Scope, release: Release) -> Trace:
+        from masklint.analysis.interpreter.entry import trace_of  # Many runs follow nothing.
+
+        return trace_of(scope, self._triage, release, self._versions)
 
     @cached_property
     def _versions(self) -> Versions:
-        """The project's versions of Keras, narrowed by what this file imports."""
+        """The project's versions of Keras, narrowed by this file's own code."""
         implied = implied_versions(self._module)
         return tuple(version for version in self._job.versions if version in implied) or implied
 
 
-def _across_versions(by_version: dict[str, list[Finding]]) -> Iterator[Finding]:
-    """A finding that holds on only some of the versions is a warning that names them."""
-    places: dict[tuple[str, Span], dict[str, Finding]] = {}
-    for version, findings in by_version.items():
-        for finding in findings:
-            places.setdefault((finding.code, finding.span), {}).setdefault(version, finding)
-    for seen in places.values():
-        finding = max(seen.values(), key=lambda one: one.severity == "warning")
-        if len(seen) < len(by_version):
+def _finding_of(report: Finding | Suspicion) -> Finding:
+    return report if isinstance(report, Finding) else report.finding
+
+
+def _with_finding(report: Finding | Suspicion, finding: Finding) -> Finding | Suspicion:
+    return finding if isinstance(report, Finding) else report._replace(finding=finding)
+
+
+def _across_releases(
+    by_release: dict[Release, dict[_Place, Finding | Suspicion]],
+) -> Iterator[tuple[_Place, Finding | Suspicion]]:
+    """A finding that holds on only some of the releases is a warning that names them."""
+    for place in {place: None for reports in by_release.values() for place in reports}:
+        seen = {release: found[place] for release, found in by_release.items() if place in found}
+        report = max(seen.values(), key=lambda one: _finding_of(one).severity == "warning")
+        if len(seen) < len(by_release):
+            finding = _finding_of(report)
             message = f"{finding.message} (on {describe(tuple(seen))})"
-            finding = finding._replace(severity="warning", message=message)
-        yield finding
+            report = _with_finding(report, finding._replace(severity="warning", message=message))
+        yield place, report

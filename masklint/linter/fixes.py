@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from difflib import diff_bytes, unified_diff
 from typing import NamedTuple
 
-from masklint.analysis.project import Modules
+from masklint.analysis.index.project import Modules
 from masklint.errors import SourceError
 from masklint.finding import Edit, Finding, Fix
 from masklint.linter.engine import check_file

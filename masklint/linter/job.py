@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from masklint.finding import Finding
+from masklint.sources.releases import Versions
 from masklint.sources.store import Digests
-from masklint.sources.versions import Versions
 
 UNCHECKED = ("MSK001", "MSK003")  # The codes which say that a file was not checked in full.
 COLLECT_EVERY = 700_000  # Objects. Trees have many, which the collector would scan again and again.

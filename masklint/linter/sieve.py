@@ -13,7 +13,7 @@ from masklint.sources.files import digest
 from masklint.sources.store import Store, code_of
 
 if TYPE_CHECKING:
-    from masklint.analysis.project import Modules
+    from masklint.analysis.index.project import Modules
 
 _SUPPRESSION_WORDS = (b"masklint:", b"MSK")
 # Code that does not parse can hide a finding only if it masks, pads, or builds or trains a model.
@@ -48,7 +48,7 @@ class Sieve:
         return Outcome(kept, files)
 
     def _analysed(self, job: Job) -> Outcome:
-        from masklint.analysis.project import Modules
+        from masklint.analysis.index.project import Modules
         from masklint.linter.engine import check_file
 
         self._modules = self._modules or Modules(self._store)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from masklint.errors import UsageError, nearest
 from masklint.sources.files import load_toml
-from masklint.sources.versions import parse_version
+from masklint.sources.releases import parse_version
 
 
 class Settings(NamedTuple):

@@ -106,12 +106,16 @@ class Store:
         if now:
             index["files"][path] = now
 
-    def _mentions(self, path: str, word: str) -> bool:
+    def code(self, path: str) -> bytes:
+        """A file's code, or nothing if it cannot be read."""
         if path not in self._code:
             self._code[path] = b""
             with suppress(SourceError):
                 self._code[path] = code_of(path, self.read(path))
-        code, wanted = self._code[path], word.encode()
+        return self._code[path]
+
+    def _mentions(self, path: str, word: str) -> bool:
+        code, wanted = self.code(path), word.encode()
         start = code.find(wanted)
         while start >= 0:
             end = start + len(wanted)

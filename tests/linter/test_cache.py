@@ -82,8 +82,8 @@ def test_running_out_of_memory_is_not_remembered(project, monkeypatch):
 
     project.write("loss.py", project.LOSS)
     with monkeypatch.context() as patch:
-        patch.setattr("masklint.linter.engine.Triage", fail)
-        assert project.codes() == ["MSK001"]
+        patch.setattr("masklint.linter.engine.Triage.is_worth_following", fail)
+        assert set(project.codes()) == {"MSK001"}
     assert project.codes() == ["MSK201"]
 
 

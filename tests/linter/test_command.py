@@ -60,7 +60,7 @@ def test_selecting_a_rule_does_not_hide_a_file_that_was_not_checked(project):
     [
         ('selct = ["MSK101"]', "did you mean 'select'?"),
         ("keras_version = '3'", "did you mean 'keras-version'?"),
-        ('ignore = ["MSK1011"]', "did you mean MSK101?"),
+        ('ignore = ["MSK2011"]', "did you mean MSK201?"),
         ('select = "MSK101"', "should be a list of strings"),
         ("keras-version = 3.16", "should be a quoted string"),
         ('keras-version = "four"', "should look like"),

@@ -13,10 +13,10 @@ from masklint.finding import Edit, Span
 from masklint.linter.baseline import Baseline
 from masklint.linter.suppressing import without_suppressed
 from masklint.sources.document import Document
+from masklint.sources.releases import ALL_VERSIONS, versions_of
 from masklint.sources.requirements import declared_releases
 from masklint.sources.settings import SettingsFinder
 from masklint.sources.source import Source
-from masklint.sources.versions import ALL_VERSIONS, versions_of
 
 seeded = settings(settings.get_profile("linter"), max_examples=300)
 

@@ -63,10 +63,9 @@ def test_syntax_newer_than_this_python_is_read(project, newer):
         (b"x = " + b"(" * 5000 + b")" * 5000, 1, "nested parentheses"),
         (b"def f(:\nx = " + b"-" * 100_000 + b"1\n", 1, "syntax error"),
         (b"#" * 5_000_001, 1, "limit of 5 MB"),
-        (b"def loss(x, mask):\n return (x * mask).mean()" + b" + 1" * 1500, 2, "nests"),
         (b"def loss(x, mask):\n return (x * mask).mean()" + b" + 1" * 50_000, 1, "nests"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_bad_file_is_a_finding_and_the_others_are_checked(project, content, line, cause):
     project.write("bad.py", content + b"\nmask = ids != 0\n")

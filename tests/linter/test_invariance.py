@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from masklint.catalogue import linter_codes
 from masklint.linter.job import Job
 from masklint.linter.sieve import Sieve
-from masklint.sources.versions import ALL_VERSIONS
+from masklint.sources.releases import ALL_VERSIONS
 
 FIXTURES = sorted((Path(__file__).parents[2] / "fixtures" / "rules").glob("*/*.py"))
 ALIASED = ("tf", "K", "np", "jnp", "F", "ops", "layers")

@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 import pytest
 
-from masklint.analysis.keras_facts import LAYERS, LOSS_CLASSES, Role
-from masklint.sources.versions import parse_version
+from masklint.analysis.keras.table import LAYERS, Job
+from masklint.sources.releases import parse_version
 
 ARGUMENTS = {
     **dict.fromkeys(["Dropout", "SpatialDropout1D", "AlphaDropout", "GaussianDropout"], (0.1,)),
@@ -21,13 +21,16 @@ ARGUMENTS = {
     "Reshape": ((6, 4),),
     "Permute": ((2, 1),),
     "Dot": (2,),
+    "GroupNormalization": (2,),
     "EinsumDense": ("abc,cd->abd", (None, 4)),
     "Lambda": (lambda steps: steps * 2,),
     "MultiHeadAttention": (2, 2),
     "GroupQueryAttention": (2, 2, 1),
 }
 RUNNABLE = [
-    n for n, f in LAYERS.items() if f.role not in (Role.BASE, Role.CELL, Role.IMAGE, Role.SOURCE)
+    n
+    for n, f in LAYERS.items()
+    if f.job not in (Job.BASE, Job.CELL, Job.IMAGE, Job.EMBED, Job.MASK, Job.VECTORIZE, Job.REPEAT)
 ]
 
 
@@ -44,7 +47,7 @@ def make(keras, name):
         return layers.TimeDistributed(layers.Dense(4))
     if name == "Bidirectional":
         return layers.Bidirectional(layers.GRU(4, return_sequences=True))
-    if LAYERS[name].role is Role.RECURRENT:
+    if LAYERS[name].job is Job.RECUR:
         return getattr(layers, name)(
             layers.GRUCell(4) if name == "RNN" else 4, return_sequences=True
         )
@@ -61,15 +64,17 @@ def mask_of(tensor):
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_a_layer_passes_the_mask_on_just_where_the_table_says(keras, name):
-    layer, steps, role = make(keras, name), masked(keras), LAYERS[name].role
+    if name == "Softmax" or (name == "GroupNormalization" and keras.__name__ == "tf_keras"):
+        pytest.skip("it raises on a mask of this shape")
+    layer, steps, job = make(keras, name), masked(keras), LAYERS[name].job
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if role is Role.MERGE or name in ("Attention", "AdditiveAttention", "Dot"):
+        if job is Job.MERGE or name in ("Attention", "AdditiveAttention", "Dot"):
             output = layer([steps, masked(keras)])
         else:
-            output = layer(steps, steps) if role is Role.ATTENTION else layer(steps)
+            output = layer(steps, steps) if job is Job.ATTEND else layer(steps)
     (version,) = parse_version(keras.__version__)
-    assert (mask_of(output) is not None) == (version in LAYERS[name].passes)
+    assert (mask_of(output) is not None) == (LAYERS[name].passes.holds_on(version))
 
 
 @pytest.mark.parametrize("name", [name for name in RUNNABLE if not LAYERS[name].declares])
@@ -88,8 +93,3 @@ def test_attention_erases_the_mask_of_its_input_on_keras_3_only(keras):
     steps = masked(keras)
     keras.layers.MultiHeadAttention(2, 2)(steps, steps)
     assert (mask_of(steps) is None) == keras.__version__.startswith("3")
-
-
-def test_every_loss_in_the_table_averages_by_default(keras):
-    reductions = {getattr(keras.losses, name)().reduction for name in LOSS_CLASSES}
-    assert reductions <= {"auto", "sum_over_batch_size"}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from masklint.analysis.project import Modules
+from masklint.analysis.index.project import Modules
 from masklint.catalogue import linter_codes
 from masklint.linter.engine import check_file
 from masklint.linter.runner import jobs_for

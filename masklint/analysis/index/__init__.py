@@ -1,0 +1,1 @@
+"""What each name in a project means: outlines, imports and the class hierarchy."""

@@ -1,0 +1,1 @@
+"""Runs Python statements, expressions and calls over facts in place of numbers."""

@@ -1,0 +1,1 @@
+"""Keras itself: its releases, its built-in layers and its models."""

@@ -1,0 +1,274 @@
+"""The files that work together with a module, and the places in them that pad data.
+
+Data often reaches a model by a way that cannot be followed, such as a file on disk. That the same
+program pads some data is then the only link, and makes a finding likely rather than certain.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from masklint.analysis.facts.origins import Side
+from masklint.analysis.index.outline import Class, Import, Module
+from masklint.analysis.index.project import Project
+from masklint.analysis.operations.registry import OPERATIONS, PADS
+from masklint.finding import Note
+
+_MAX_FILES = 12
+_PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "TextVectorization"]
+_BY_HAND = (
+    r"\] *\* *(?:\(|\w*pad)|\.pad\(|:[^\]\n]*(?:len\(|shape\[0).*\] *= *\w|-len\(.*\] *= *\w"
+    r"|padding *= *(?:True|.max_len|.longest)"
+)
+_IMPORT = re.compile(r"(?m)^ *(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
+_FEEDS = (".fit(", ".fit_generator(", ".train_on_batch(", "GradientTape", ".predict(", ".search(")
+_BUILDS_MODEL = re.compile(r"\b(Embedding|LSTM|GRU|Conv1D)\(")
+_SIDES: dict[object, Side] = {"pre": "left", "post": "right"}
+
+
+class NearbyPadding(NamedTuple):
+    note: Note
+    side: Side | None
+    is_for_one_row: bool = False  # As when one text is prepared for `predict`.
+
+
+class Neighbours:
+    """Files are searched as text, and parsed only once they are known to matter."""
+
+    def __init__(self, module: Module, project: Project) -> None:
+        self._module, self._project = module, project
+
+    def _mentioning(self, word: str) -> list[str]:
+        """The other files that hold a word, nearest first."""
+        own = self._module.path
+        paths = [path for path in self._project.mentioning(word) if path != own]
+        return sorted(paths, key=lambda path: -len(os.path.commonpath([path, own])))[:_MAX_FILES]
+
+    def _parsed(self, paths: Iterable[str]) -> list[Module]:
+        loaded = map(self._project.load, dict.fromkeys(paths))
+        return [one for one in loaded if isinstance(one, Module)]
+
+    def callers_of(self, name: str) -> list[Module]:
+        """The other modules that call a name of this one, and not their own of that name."""
+        codes = {path: self._project.code_at(path) for path in self._mentioning(name)}
+        return self._parsed(
+            path
+            for path, code in codes.items()
+            if f"{name}(" in code and f"class {name}(" not in code and f"def {name}(" not in code
+        )
+
+    def _imports_of(self, path: str, holding: str = "") -> Iterator[str]:
+        """The files that may be meant by a file's imports, or by those that hold some text."""
+        for package, names, plain in _IMPORT.findall(self._project.code_at(path)):
+            if holding not in f"{package} {names} {plain}":
+                continue
+            spellings = [package] if package else re.findall(r"(?:^|,) *([\w.]+)", plain)
+            if package and self._project.files_for(path, package):
+                inner = re.findall(r"\b[a-z]\w*", names)[:8]
+                spellings += (package + "." * bool(package.strip(".")) + name for name in inner)
+            for spelling in spellings:
+                yield from self._project.files_for(path, spelling)
+
+    def _importers_of(self, path: str) -> list[str]:
+        name, suffix = os.path.splitext(os.path.basename(path))
+        name = os.path.basename(os.path.dirname(path)) if name == "__init__" else name
+        if suffix != ".py" or not name.isidentifier():
+            return []
+        # A script that adds to `sys.path` imports a file that no root leads to.
+        by_path = re.compile(rf"sys\.path(?s:.*)(from|import) {name}\b")
+        return [
+            one
+            for one in self._mentioning(name)
+            if path in self._imports_of(one, name) or by_path.search(self._project.code_at(one))
+        ]
+
+    def may_lead_to(self, statement: Import, is_wanted: Callable[[str], bool]) -> bool:
+        """Whether an import is from a file with some text, or from a package that may have it."""
+        if self._project.is_library(statement):
+            return False
+        dots, parts = "." * statement.level, statement.parts
+        for spelling in (dots + ".".join(parts[:-1]), dots + ".".join(parts)):
+            for path in self._project.files_for(self._module.path, spelling) if spelling else ():
+                code = self._project.code_at(path)
+                if code and (
+                    is_wanted(code)
+                    or (
+                        path.endswith("__init__.py")
+                        and parts
+                        and f" {parts[-1]}" in code
+                        and parts[-1][0].isupper()
+                        and "mbed" in parts[-1]
+                    )
+                ):
+                    return True
+        return False
+
+    def may_pad(self, module: Module) -> bool:
+        return any(name in module.source.code for name in _PADDERS)
+
+    def _feeds(self, path: str) -> bool:
+        if not any(map(self._project.code_at(path).__contains__, _FEEDS)):
+            return False
+        scopes = (one for module in self._parsed([path]) for one in (module, *module.scopes))
+        return any(
+            word in one.code for one in scopes if not isinstance(one, Class) for word in _FEEDS
+        )
+
+    @cached_property
+    def _program(self) -> list[str]:
+        """This file and those that import it, or nothing if none of them gives a model data."""
+        own = self._module.path
+        paths = [own, *self._importers_of(own)]
+        feeders = list(filter(self._feeds, paths))
+        paths += [one for path in feeders[:4] if path != own for one in self._importers_of(path)]
+        return list(dict.fromkeys(paths))[:_MAX_FILES] if feeders else []
+
+    @cached_property
+    def importers(self) -> list[Module]:
+        return self._parsed(self._program[1:])
+
+    def names_leading_here(self, importer: Module) -> set[str]:
+        """The names by which an importer may reach this module's code."""
+        between = (one for one in (self._module, *self.importers) if one is not importer)
+        names = {
+            name
+            for one in between
+            for name, bindings in one.bindings.items()
+            if not isinstance(bindings[-1], Import)
+        }
+        aliases = ((name, bindings[-1]) for name, bindings in importer.bindings.items())
+        return names | {
+            name for name, one in aliases if isinstance(one, Import) and names & set(one.parts[-1:])
+        }
+
+    def paddings(self) -> list[NearbyPadding]:
+        if not self._program:
+            return self._paddings_of([self._module.path], by_hand_too=False)
+        imported = (one for path in self._program for one in self._imports_of(path))
+        found = self._paddings_of([*self._program, *imported], by_hand_too=True)
+        if any(not one.is_for_one_row for one in found):
+            return found
+        if any(
+            re.search(r"\bload\w*\(|read_pickle", self._project.code_at(one))
+            for one in self._program
+        ):
+            # A script beside this one may pad the data and save it.
+            folder = os.path.dirname(self._module.path)
+            for path in self._mentioning("pad_sequences"):
+                code = self._project.code_at(path) if os.path.dirname(path) == folder else ""
+                if re.search(
+                    r"\b(dump|savez?|savez_compressed|to_pickle)\(", code
+                ) and not _BUILDS_MODEL.search(code):
+                    found += self._paddings_of([path], by_hand_too=False)
+        return found
+
+    def _paddings_of(self, paths: list[str], by_hand_too: bool) -> list[NearbyPadding]:
+        found: list[NearbyPadding] = []
+        for path in dict.fromkeys(paths):
+            code = self._project.code_at(path)
+            patterns = [rf"{name}\(" for name in _PADDERS if name in code] + [
+                _BY_HAND
+            ] * by_hand_too
+            if patterns and re.search("|".join(patterns), code):
+                found += (
+                    one
+                    for module in self._parsed([path])
+                    for one in _paddings_in(module, "|".join(patterns))
+                )
+        return found
+
+
+def _paddings_in(module: Module, pattern: str) -> Iterator[NearbyPadding]:
+    code = module.source.code
+    lines = {code.count("\n", 0, found.start()) + 1 for found in re.finditer(pattern, code)}
+    pending: list[ast.AST] = [module.source.tree]
+    while pending and lines:
+        node = pending.pop()
+        if isinstance(node, ast.expr | ast.stmt):
+            if lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1)):
+                continue
+            padding = _as_padding(node)
+            if padding:
+                note = Note(module.path, module.source.span_of(node), "the data is padded here")
+                yield NearbyPadding(note, *padding)
+                continue
+        pending += reversed(list(ast.iter_child_nodes(node)))
+
+
+def _as_padding(node: ast.AST) -> tuple[Side | None, bool] | None:
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        options = {
+            one.arg: getattr(one.value, "value", None)
+            if isinstance(one.value, ast.Constant)
+            else None
+            for one in node.keywords
+        }
+        if name == "pad_sequences":
+            is_one_row = (
+                bool(node.args)
+                and isinstance(node.args[0], ast.List)
+                and len(node.args[0].elts) == 1
+            )
+            return _SIDES.get(options.get("padding", "pre")), is_one_row
+        if name == "TextVectorization":
+            return (
+                ("right", False)
+                if options.get("output_mode", "int") == "int" and not options.get("ragged")
+                else None
+            )
+        if name == "to_tensor":
+            return ("right", False) if not node.args else None
+        if name in _PADDERS or (
+            options.get("padding") in (True, "max_length", "longest")
+            and options.get("return_tensors") != "pt"
+        ):
+            return "right", False
+        if (name == "extend" and node.args and _is_filler(node.args[0])) or (
+            name == "pad" and len(node.args) > 1 and _makes_up_length(node.args[1])
+        ):
+            return "right" if name == "extend" else None, False
+    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        if _is_filler(node.left) != _is_filler(node.right):
+            return "left" if _is_filler(node.left) else "right", False
+    elif isinstance(node, ast.AugAssign) and _is_filler(node.value):
+        return "right", False
+    elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript):
+        # As in `batch[row, : len(steps)] = steps`.
+        parts = target.slice.elts if isinstance(target.slice, ast.Tuple) else []
+        if (
+            len(parts) > 1
+            and not isinstance(parts[0], ast.Slice)
+            and isinstance(steps := parts[1], ast.Slice)
+        ):
+            bound = steps.upper or steps.lower
+            if bound and re.search(r"\blen\(|shape\[0\]", ast.unparse(bound)):
+                return "right" if steps.upper else "left", False
+    return None
+
+
+def _is_filler(node: ast.AST) -> bool:
+    """`[value] * (length - len(row))`"""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)):
+        return False
+    items, count = (
+        (node.left, node.right) if isinstance(node.left, ast.List) else (node.right, node.left)
+    )
+    is_named = isinstance(count, ast.Name) and "pad" in count.id.lower()
+    return (
+        isinstance(items, ast.List)
+        and len(items.elts) == 1
+        and (is_named or _makes_up_length(count))
+    )
+
+
+def _makes_up_length(node: ast.AST) -> bool:
+    differences = (
+        one for one in ast.walk(node) if isinstance(one, ast.BinOp) and isinstance(one.op, ast.Sub)
+    )
+    return any(re.search(r"len|shape\b.*\[0\]", ast.unparse(one.right)) for one in differences)

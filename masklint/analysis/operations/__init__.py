@@ -1,0 +1,12 @@
+"""The functions of TensorFlow, Keras, NumPy, JAX and torch. Importing this fills the registry."""
+
+from masklint.analysis.operations import (  # noqa: F401
+    arithmetic,
+    data,
+    elementwise,
+    layout,
+    losses,
+    masks,
+    products,
+    reductions,
+)

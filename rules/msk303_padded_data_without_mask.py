@@ -1,0 +1,165 @@
+"""Padded data reaches a layer that mixes steps, or a per-step loss, and nothing makes a mask.
+
+## What goes wrong
+
+Keras cannot tell padding from data by itself. Without a mask, the model reads each padded step as
+a word or a frame, so its answer for a sequence depends on how far that was padded. Here the average
+of 2 and 4 counts two padded steps.
+
+```python
+import keras
+from keras import layers
+
+rows = keras.utils.pad_sequences([[[2.0], [4.0]]], maxlen=4, padding="post", dtype="float32")
+model = keras.Sequential(
+    [
+        layers.GlobalAveragePooling1D(),
+    ]
+)
+print(model.predict(rows, verbose=0))  # 1.5
+```
+
+masklint follows `pad_sequences`, `padded_batch`, `bucket_by_sequence_length`, `TextVectorization`,
+`RaggedTensor.to_tensor` and tokenizers that pad, through splits, datasets, helpers and other files.
+It reports once for a model, at the layer that should make the mask.
+
+| The data | Severity |
+| --- | --- |
+| Is seen to reach the model, and is padded on the right or counted by the loss | Error |
+| Is seen to reach the model, and is padded on the left | Warning |
+| Cannot be followed, but the same program pads data, by one of those or by hand | Warning |
+
+Nothing is reported when the model uses lengths or a mask of its own, or never meets the padding.
+
+## Fix
+
+Give the `Embedding` `mask_zero=True` and pad with 0, or start the model with a `Masking` layer for
+the value that you pad with. Then lint again, because a later layer may drop the new mask.
+
+```diff
+     [
++        layers.Masking(),
+-print(model.predict(rows, verbose=0))  # 1.5
++print(model.predict(rows, verbose=0))  # 3.0
+```
+
+## When to ignore
+
+When every row is padded to one length on one side, in training and in use, and you accept that the
+model has to learn to pass over the padding.
+"""
+
+from collections.abc import Iterator
+
+from masklint.analysis.facts.events import LayerCall, Wiring
+from masklint.analysis.facts.origins import Padding
+from masklint.analysis.facts.sites import Site
+from masklint.analysis.facts.tensors import Mixing, Unmasked, Way
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.facts.values import Builtin
+from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding
+from masklint.finding import Finding, Note
+
+ACROSS_FILES = True
+
+
+def check(trace: Trace) -> Iterator[Report]:
+    for call in trace.all(LayerCall) if trace.nearby_paddings else ():
+        state = call.attached  # A model that is part of a larger one is not where a mask starts.
+        is_first = isinstance(state, Unmasked) and state.site == call.layer.site
+        layer = call.layer
+        is_later = isinstance(layer, Builtin) and layer.name != "Embedding" and not is_first
+        if is_later and layer.site and trace.is_here(layer.site):
+            yield Witness(layer.site.span, Excuse.FULL)
+    reported: set[object] = set()
+    for entry, mixings in trace.unmasked_entries.items():
+        inputs = {source for mixing in mixings for source in mixing.operand.inputs}
+        models = {id(model) for model in trace.all(Wiring) if model.inputs & inputs}
+        if models & reported:
+            continue
+        report = _seen(entry, mixings) or _likely(trace, entry, mixings)
+        if report:
+            reported |= set() if isinstance(report, Witness) else models
+            yield report
+
+
+def _seen(entry: Site, mixings: list[Mixing]) -> Report | None:
+    # What a model is trained on decides. One text that is padded to be scored later does not.
+    is_trained = any(source.is_trained for one in mixings for source in one.operand.inputs)
+    pairs = [
+        (mixing, padding)
+        for mixing in mixings
+        for padding in mixing.operand.paddings
+        if padding.use == "train" or not is_trained or padding.is_in_model
+    ]
+    harmful = [
+        (mixing, padding) for mixing, padding in pairs if mixing.meets_padding_on(padding.side)
+    ]
+    if not harmful:
+        return Witness(entry.span, Excuse.FULL) if pairs else None
+    mixing, padding = max(harmful, key=lambda pair: (_is_error(*pair), not pair[0].is_local))
+    note = padding.site.note("the data is padded here")
+    return _finding(entry, mixing, note, padding, _is_error(mixing, padding))
+
+
+def _is_error(mixing: Mixing, padding: Padding) -> bool:
+    is_counted = mixing.by == "the loss" or mixing.operand.content.is_cost
+    return padding.is_certain and (padding.side == "right" or is_counted)
+
+
+def _likely(trace: Trace, entry: Site, mixings: list[Mixing]) -> Suspicion | None:
+    """Ids are nearly always padded. Frames may come in windows of one length."""
+    state = mixings[0].operand.attached
+    is_ids = isinstance(state, Unmasked) and state.layer == "Embedding"
+    telling = [
+        one
+        for one in mixings
+        if one.by
+        and (
+            is_ids
+            or one.way in (Way.RECURRENCE, Way.SOFTMAX)
+            or ("Pool" in one.by and one.takes_mask)
+        )
+    ]
+    fed = {
+        padding.site.span
+        for one in trace.mixings
+        for padding in one.operand.paddings
+        if padding.use == "train"
+    }
+    for nearby in trace.nearby_paddings:
+        is_taken = not is_ids and nearby.note.span in fed  # It is seen to go to another model.
+        mixing = next((one for one in telling if one.meets_padding_on(nearby.side)), None)
+        if mixing and not (nearby.is_for_one_row or is_taken):
+            return Suspicion(_finding(entry, mixing, nearby.note, None, False))
+    return None
+
+
+def _finding(
+    entry: Site, mixing: Mixing, note: Note, padding: Padding | None, is_error: bool
+) -> Finding:
+    state, value = mixing.operand.attached, padding.value if padding else None
+    layer = state.layer if isinstance(state, Unmasked) else ""
+    if layer == "RepeatVector":
+        advice = "Mask the loss by its labels, with `ignore_class` or `masklint.losses`."
+    elif layer != "Embedding":
+        given = "" if value == 0 else f"mask_value={'...' if value is None else value}"
+        advice = f"Put `Masking({given})` before this layer, with the value that you pad with."
+    elif value == 0:
+        advice = "Give it `mask_zero=True`, and keep id 0 for padding only."
+    else:
+        advice = (
+            "Pad with id 0, keep that id for padding only, and give this layer `mask_zero=True`."
+        )
+    reaches = "reaches" if padding and padding.is_certain else "probably reaches"
+    effect = "counts the padded steps" if mixing.by == "the loss" else "reads the padding as data"
+    return finding(
+        entry,
+        f"padded data {reaches} this model, and nothing makes a mask",
+        is_error=is_error,
+        label="the mask should start here",
+        effect=f"{mixing.name[0].upper()}{mixing.name[1:]} {effect}, "
+        "so results change with the amount of padding.",
+        advice=advice,
+        notes=[note, mixing.site.note("this reads the padding")],
+    )

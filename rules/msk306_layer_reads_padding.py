@@ -1,0 +1,73 @@
+"""A built-in layer or an index lets padding into real steps, although there is a mask.
+
+## What goes wrong
+
+Some layers are given a mask and still read the padding. `GroupNormalization`, and a normalisation
+over the time axis, take it into their statistics. A convolution or pooling window with
+`padding="same"` reaches over the end of a sequence. And `x[:, -1]` is a padded step in any row that
+is padded on the right. Here the last real step is 4.
+
+```python
+import keras
+from keras import layers, ops
+
+steps = layers.Masking()(ops.array([[[2.0], [4.0], [0.0], [0.0]]]))
+print(steps[:, -1])  # 0.0
+```
+
+The last step is an error when the data is seen to be padded on the right, and a warning when the
+side is not known. It is right after a masked forward RNN, which repeats its last output.
+
+## Fix
+
+`masklint.layers` has a layer for each case: `LastStep`, `GroupNormalization`, `Conv1D` and the
+pooling layers. A convolution with a stride of one is also right once the padded steps are zero.
+
+```diff
+-print(steps[:, -1])  # 0.0
++length = ops.sum(ops.cast(ops.any(steps != 0, axis=-1), "int32"), axis=1)
++print(ops.take_along_axis(steps, length[:, None, None] - 1, axis=1))  # 4.0
+```
+
+## When to ignore
+
+For the last step and for causal windows, when the data is padded on the other side.
+"""
+
+from collections.abc import Iterator
+
+from masklint.analysis.facts.tensors import Way
+from masklint.analysis.facts.trace import Trace
+from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding, where_it_began
+
+ACROSS_FILES = True
+
+
+def check(trace: Trace) -> Iterator[Report]:
+    # Where a window also drops a mask that is needed later, that is the finding.
+    causes = {
+        leak.dropped.site for leak in trace.model_leaks if leak.dropped and not leak.mixing.is_local
+    }
+    for mixing in trace.mixings:
+        if mixing.is_local and mixing.known_side and not mixing.meets_padding_on(mixing.known_side):
+            yield Witness(mixing.site.within(trace.module).span, Excuse.FULL)
+    for mixing, carried, dropped in trace.model_leaks:
+        is_follow_up = dropped is not None and dropped.site in causes
+        if not mixing.is_local or mixing.site in causes or is_follow_up:
+            continue
+        is_side_known = mixing.side is None or mixing.known_side is not None
+        if not is_side_known and any(one.side == "left" for one in trace.nearby_paddings):
+            continue
+        found = finding(
+            mixing.site,
+            "the last step is padding in any row that is padded on the right"
+            if mixing.way is Way.LAST
+            else f"this {mixing.by or 'window'} lets padding into the real steps",
+            is_error=carried.is_certain and is_side_known,
+            label="no mask keeps the padding out of this",
+            effect="The result for a sequence changes with its padding.",
+            advice=mixing.way.cure,
+            notes=[where_it_began(carried.origin)],
+        )
+        yield found if is_side_known else Suspicion(found)
+        causes.add(mixing.site)
