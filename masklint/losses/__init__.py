@@ -9,21 +9,24 @@ except ImportError as error:
         "KERAS_BACKEND."
     ) from error
 
-from masklint.losses.cross_entropy import masked_cross_entropy
 from masklint.losses.fused_model import FusedOutputModel
-from masklint.losses.linear_cross_entropy import masked_linear_cross_entropy
-from masklint.losses.loss_objects import MaskedCrossEntropy, MaskedLoss
+from masklint.losses.kernels.cross_entropy import masked_cross_entropy
+from masklint.losses.kernels.ctc import masked_ctc
+from masklint.losses.kernels.linear_cross_entropy import masked_linear_cross_entropy
+from masklint.losses.loss_objects import MaskedCrossEntropy, MaskedCTC, MaskedLoss
 from masklint.losses.masks import masked_mean, sequence_mask
 from masklint.losses.metrics import MaskedAccuracy, MaskedMetric, MaskedPerplexity
 
 __all__ = [
     "FusedOutputModel",
     "MaskedAccuracy",
+    "MaskedCTC",
     "MaskedCrossEntropy",
     "MaskedLoss",
     "MaskedMetric",
     "MaskedPerplexity",
     "masked_cross_entropy",
+    "masked_ctc",
     "masked_linear_cross_entropy",
     "masked_mean",
     "sequence_mask",

@@ -11,8 +11,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from masklint.losses import heads
 from masklint.losses.backends import Tensor
-from masklint.losses.keras_internals import get_keras_mask
+from masklint.losses.internals import get_keras_mask
 from masklint.losses.loss_objects import MaskedCrossEntropy
 from masklint.losses.metrics import RealStepMean
 from masklint.losses.steps import Projection
@@ -35,13 +36,14 @@ class FusedOutputModel(keras.Model):  # type: ignore[misc]
 
     Args:
         body: A model or layer that gives hidden states, `(batch, time, width)`.
-        head: A `Dense` layer with no activation, or an `Embedding` inside `body`, whose table
-            then doubles as the output projection.
+        head: A layer that gives logits, or an `Embedding` inside `body`, whose table then doubles
+            as the output projection. A head that does more than project, such as a quantised one,
+            is called as usual, and then the full logits are formed.
     """
 
     def __init__(self, body: keras.Layer, head: keras.Layer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        _check_head(body, head)
+        heads.check_head(body, head)
         self.body, self.head = body, head
         self._has_metrics = self._metrics_need_logits = False
 
@@ -49,20 +51,13 @@ class FusedOutputModel(keras.Model):  # type: ignore[misc]
         hidden = self.body(inputs, training=training)
         if keras.tree.is_nested(hidden):
             raise ValueError("`body` must give one tensor of hidden states, but it gave several.")
-        parts = {"hidden": hidden, "mask": get_keras_mask(hidden)}
-        if isinstance(self.head, keras.layers.Embedding):
-            parts["kernel"] = ops.transpose(self.head.embeddings)
-        elif _stepping.model is self:
-            if not self.head.built:
-                self.head.build(hidden.shape)
-            parts |= {"kernel": self.head.kernel, "bias": self.head.bias}
-        else:
-            return self.head(hidden)
+        weights = heads.weights_to_fuse(self.head, hidden) if _stepping.model is self else None
+        if weights is None:
+            return heads.logits(self.head, hidden)
+        parts = {"hidden": hidden, "mask": get_keras_mask(hidden), **weights}
         parts = {
             key: ops.convert_to_tensor(part) for key, part in parts.items() if part is not None
         }
-        if _stepping.model is not self:
-            return Projection(**parts).logits()
         if self._has_metrics:
             # Metrics run after the optimizer, which on torch overwrites the weights in place.
             parts |= {key: ops.copy(parts[key]) for key in ("kernel", "bias") if key in parts}
@@ -86,7 +81,9 @@ class FusedOutputModel(keras.Model):  # type: ignore[misc]
             )
         given = [each for each in keras.tree.flatten([metrics, weighted_metrics]) if each]
         self._has_metrics = bool(given)
-        self._metrics_need_logits = not all(isinstance(each, RealStepMean) for each in given)
+        self._metrics_need_logits = not all(
+            isinstance(each, RealStepMean) and each.takes_projection for each in given
+        )
         super().compile(optimizer, loss, loss_weights, metrics, weighted_metrics, **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -121,21 +118,20 @@ class FusedOutputModel(keras.Model):  # type: ignore[misc]
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
-        tied = isinstance(self.head, keras.layers.Embedding)
         return {
             "name": self.name,
             "trainable": self.trainable,
             "dtype": keras.dtype_policies.serialize(self.dtype_policy),
             "body": serialize(self.body),
             # A tied table is named, not repeated, so that it is one layer again after loading.
-            "head": self.head.name if tied else serialize(self.head),
+            "head": self.head.name if heads.is_tied(self.head) else serialize(self.head),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "FusedOutputModel":
         body, head = map(keras.saving.deserialize_keras_object, (config["body"], config["head"]))
         if isinstance(head, str):
-            (head,) = _embeddings_named(body, head)
+            (head,) = heads.embeddings_named(body, head)
         return cls(**{**config, "body": body, "head": head})
 
     def _without_logits(self, step: Callable[..., Any], *args: Any) -> Any:
@@ -144,26 +140,3 @@ class FusedOutputModel(keras.Model):  # type: ignore[misc]
             return step(*args)
         finally:
             _stepping.model = outer
-
-
-def _check_head(body: keras.Layer, head: keras.Layer) -> None:
-    """Refuse a head that does anything but project, since the fused loss would skip that."""
-    if type(head) is keras.layers.Embedding:
-        if _embeddings_named(body, head.name) != [head]:
-            raise ValueError(
-                f"To tie weights, `head` must be the one Embedding named {head.name!r} in `body`."
-            )
-    elif type(head) is not keras.layers.Dense:
-        raise ValueError(f"`head` must be a plain Dense or Embedding layer, but it is {head!r}.")
-    elif head.activation is not keras.activations.linear or head.activity_regularizer is not None:
-        raise ValueError(
-            "`head` must give plain logits: remove its activation and its activity regularizer."
-        )
-
-
-def _embeddings_named(body: keras.Layer, name: str) -> list[keras.Layer]:
-    return [
-        layer
-        for layer in body._flatten_layers()
-        if isinstance(layer, keras.layers.Embedding) and layer.name == name
-    ]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import keras
 from keras import ops
 
-from masklint.losses import lean
-from masklint.losses.backends import Tensor, sum_over_replicas
+from masklint.losses.backends import Tensor, backend, dtype_of, wide_dtype
 
 
+@backend.as_written
 def sequence_mask(lengths: Tensor, maxlen: int | Tensor | None = None) -> Tensor:
     """A boolean mask of shape `(*lengths.shape, maxlen)`, true for each row's first `length` steps.
 
@@ -23,6 +23,7 @@ def sequence_mask(lengths: Tensor, maxlen: int | Tensor | None = None) -> Tensor
     return ops.less(ops.arange(maxlen, dtype="int32"), ops.expand_dims(lengths, -1))
 
 
+@backend.as_written
 def masked_mean(
     values: Tensor,
     mask: Tensor,
@@ -35,8 +36,8 @@ def masked_mean(
     Args:
         values: Any shape. Half precision and integers give a float32 result.
         mask: The leading axes of `values`: `(batch, time)` fits `(batch, time, features)`.
-        axis: The axes to average over. `None` gives a scalar loss, which under `tf.distribute`
-            is this replica's share of the mean over all replicas.
+        axis: The axes to average over. `None` gives a scalar, which counts the real values of
+            all replicas.
         count: The number of true mask entries to divide by instead, for gradient accumulation.
     """
     values, mask = as_tensor(values), ops.cast(as_tensor(mask), "bool")
@@ -54,35 +55,36 @@ def masked_mean(
     # Features of a real step are all real, so they take a plain mean.
     if feature_axes := tuple(each for each in axes if each in features):
         real = ops.mean(real, feature_axes, keepdims=True)
-    if count is None:
-        count = real_count(mask) if axis is None else ops.sum(ops.cast(mask, "int32"), axes)
-    return divide_by_count(ops.sum(real, axes), count)
+    total = ops.sum(real, axes)
+    if axis is not None:
+        in_row = ops.sum(ops.cast(mask, "int32"), axes) if count is None else count
+        return divide_by_count(total, in_row)
+    part = divide_by_count(total, real_count(mask) if count is None else count)
+    return backend.join_replicas(part, count is not None)
+
+
+def zero_padding(tensor: Tensor, mask: Tensor, dtype: str) -> Tensor:
+    """Zeros in place of padding. This also stops a NaN gradient there from flowing back."""
+    for _ in range(len(tensor.shape) - len(mask.shape)):
+        mask = ops.expand_dims(mask, -1)
+    return ops.where(mask, ops.cast(tensor, dtype), 0.0)
 
 
 def real_count(mask: Tensor) -> Tensor:
     """The number of true entries, over all replicas."""
-    return sum_over_replicas(lean.cast(lean.count_true(mask), "float32"))
+    return backend.sum_over_replicas(backend.cast(backend.count_true(mask), "float32"))
 
 
 def divide_by_count(total: Tensor, count: float | Tensor) -> Tensor:
     if isinstance(count, int | float) and count < 0:
         raise ValueError(f"`count` must not be negative, but it is {count}.")
-    count = lean.cast(count, dtype_of(total))
+    count = backend.cast(count, dtype_of(total))
     # With nothing real the total is 0 already, and so is the result.
-    return total / (count + lean.cast(count == 0, dtype_of(total)))
+    return total / (count + backend.cast(count == 0, dtype_of(total)))
 
 
 def as_tensor(value: Tensor) -> Tensor:
     return value if isinstance(value, keras.KerasTensor) else ops.convert_to_tensor(value)
-
-
-def dtype_of(tensor: Tensor) -> str:
-    return str(keras.backend.standardize_dtype(tensor.dtype))
-
-
-def wide_dtype(tensor: Tensor) -> str:
-    """The type to accumulate in."""
-    return "float64" if dtype_of(tensor) == "float64" else "float32"
 
 
 def matching(name: str, tensor: Tensor, other_name: str, other: Tensor, rank: int) -> Tensor:

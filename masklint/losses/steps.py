@@ -3,14 +3,14 @@
 import math
 import numbers
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
-from masklint.losses.backends import Tensor
-from masklint.losses.keras_internals import get_keras_mask, set_keras_mask
-from masklint.losses.masks import as_tensor, dtype_of, matching
+from masklint.losses.backends import Tensor, backend, dtype_of
+from masklint.losses.internals import get_keras_mask, set_keras_mask
+from masklint.losses.masks import as_tensor, matching
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +33,25 @@ class Projection:
         set_keras_mask(logits, self.mask)
         return logits
 
+    def check_gives_logits(self, owner: str, from_logits: bool | None) -> None:
+        if from_logits is False:
+            raise ValueError(
+                f"`{owner}` has `from_logits=False`, but the model's head gives logits."
+            )
+
 
 class Steps(NamedTuple):
     y_true: Tensor
-    y_pred: Tensor | Projection
-    """Has one axis more than `mask`, for features or classes."""
+    y_pred: Any
+    """A tensor or a `Projection`. Has one axis more than `mask`, for features or classes."""
     mask: Tensor
     weights: Tensor | None
     """The shape of `mask`."""
+    added_axis: bool = False
+    """Whether the last axis of `y_pred` was added here, because it had one number a step."""
 
 
+@backend.as_written
 def find_steps(
     owner: str,
     y_true: Tensor,
@@ -51,12 +60,20 @@ def find_steps(
     pad_value: float | None,
 ) -> Steps:
     """A step is real unless the attached mask, the pad value or a weight of 0 says otherwise."""
-    y_true = as_tensor(y_true)
+    given = None
+    if isinstance(y_true, dict):
+        if not {"labels"} <= y_true.keys() <= {"labels", "mask"}:
+            raise ValueError(
+                f"`{owner}` takes one tensor of targets, or a dict of 'labels' and 'mask', but "
+                f"got the keys {list(y_true)}."
+            )
+        y_true, given = y_true["labels"], y_true.get("mask")
+    y_true, added_axis = as_tensor(y_true), False
     if isinstance(y_pred, Projection):
         attached, features = y_pred.mask, y_pred.hidden
     else:
         attached, features = get_keras_mask(y_pred), as_tensor(y_pred)
-        if _lacks_feature_axis(y_true, features, attached):
+        if added_axis := _lacks_feature_axis(y_true, features, attached):
             features = ops.expand_dims(features, -1)
         y_pred = features
     rank = len(features.shape) - 1
@@ -66,11 +83,12 @@ def find_steps(
         tensor = ops.reshape(tensor, (*ops.shape(tensor), *[1] * (rank - len(tensor.shape))))
         return ops.broadcast_to(tensor, ops.shape(features)[:rank])
 
-    masks, weights = [], None
-    if attached is not None:
-        masks.append(per_step("mask", ops.cast(attached, "bool")))
+    masks = [
+        per_step("mask", ops.cast(each, "bool")) for each in (attached, given) if each is not None
+    ]
+    weights = None
     if pad_value is not None:
-        differs = _differs(y_true, pad_value)
+        differs = differs_from(y_true, pad_value)
         if len(y_true.shape) == rank + 1:
             differs = ops.any(differs, axis=-1)
         masks.append(matching("y_true", differs, "y_pred", features, rank))
@@ -93,7 +111,7 @@ def find_steps(
     mask = masks[0]
     for other in masks[1:]:
         mask = mask & other
-    return Steps(y_true, y_pred, mask, weights)
+    return Steps(y_true, y_pred, mask, weights, added_axis)
 
 
 def checked_pad_value(pad_value: float | str | None) -> float | None:
@@ -127,7 +145,7 @@ def _fits(weights: Tensor, features: Tensor) -> bool:
     return rank < len(features.shape) and features.shape[rank - 1] == 1
 
 
-def _differs(y_true: Tensor, pad_value: float) -> Tensor:
+def differs_from(y_true: Tensor, pad_value: float) -> Tensor:
     if not keras.backend.is_float_dtype(dtype_of(y_true)):
         y_true = ops.cast(y_true, "float32")
     if math.isnan(pad_value):

@@ -16,6 +16,7 @@ MODES = {
     "jax": ["eager", "jit"],
     "torch": ["eager"],
 }[BACKEND]
+JIT = [False] if BACKEND == "torch" else [False, True]
 COSTS = np.array([[3.1, 4.1, 5.9, 2.6, 5.3, 5.8]], "float32")
 MASK = np.array([[1, 1, 1, 0, 0, 0]])
 # A gradient is rounded to the type of its input. On a GPU, so are the factors that it is made of.
@@ -101,6 +102,11 @@ def cross_entropy(labels, mask, inputs, kernel=None, bias=None, **options):
     if kernel is None:
         return losses.masked_cross_entropy(labels, inputs, mask, **options)
     return losses.masked_linear_cross_entropy(labels, inputs, kernel, mask, bias, **options)
+
+
+def softmax(logits):
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
 
 
 def step_costs(labels, logits):

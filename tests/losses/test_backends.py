@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from keras import ops
 
-from masklint.losses import products
+from masklint.losses.backends import backend as active
 
 from .support import (
     BACKEND,
@@ -36,7 +36,7 @@ def tensors(problem):
 def test_torch_runs_backward_twice_and_leaves_the_inputs_alone(width, real):
     import torch
 
-    problem = Problem.draw(3, 37, 2503, width, real=real)
+    problem = Problem.draw(3, 77, 2503, width, real=real)
     labels, mask, *variables = (each.clone() for each in tensors(problem))
     value = cross_entropy(labels, mask, *(each.requires_grad_() for each in variables))
     for _ in range(2):
@@ -66,10 +66,11 @@ def test_torch_compiles_around_the_kernel_once_whatever_the_padding(width):
 
 
 @only("torch")
-def test_torch_takes_views_with_any_strides():
+@pytest.mark.parametrize("length", [7, 77])
+def test_torch_takes_views_with_any_strides(length):
     import torch
 
-    problem = Problem.draw(3, 37, 2503, 5)
+    problem = Problem.draw(3, length, 2503, 5)
 
     def spread_out(labels, mask, *variables):
         views = (
@@ -111,7 +112,7 @@ def test_torch_sums_halves_in_float32_given_the_product_that_cuda_has(dtype, mon
         return left.to(out_dtype) @ right.to(out_dtype)
 
     monkeypatch.setattr(torch, "mm", widening_mm)
-    monkeypatch.setattr(products, "_multiplies_halves", lambda tensor: True)
+    monkeypatch.setattr(active, "multiplies_halves", lambda tensor: True)
     problem = Problem.draw(5, 901, 303, 8, real=0.9)
     halves = [ops.cast(each, dtype) for each in problem.with_junk(np.nan).variables]
     expected = replace(problem, variables=tuple(map(numpy, halves))).reference()
@@ -262,4 +263,4 @@ def test_a_second_derivative_is_refused_rather_than_wrong(width):
         return ops.sum(tape.gradient(value, inputs) ** 2)
 
     with pytest.raises(NotImplementedError, match="first derivatives only"):
-        Problem.draw(3, 37, 2503, width).run("eager", slope)
+        Problem.draw(3, 77, 2503, width).run("eager", slope)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import keras
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -10,7 +9,8 @@ from hypothesis import strategies as st
 from keras import ops
 
 from masklint import losses
-from masklint.losses import backends, linear_cross_entropy
+from masklint.losses.backends import backend
+from masklint.losses.kernels import plan
 
 from .support import (
     BACKEND,
@@ -29,11 +29,11 @@ from .support import (
 # (batch, length, vocabulary[, width]): one size for each plan that the kernels choose between.
 SIZES = {
     "logits-tiny": (2, 5, 7),
-    "logits-few-classes": (7, 331, 120),
-    "logits-large": (3, 37, 2503),
+    "logits-few-classes": (14, 331, 120),
+    "logits-large": (3, 77, 2503),
     "fused-tiny": (2, 5, 7, 3),
-    "fused-few-classes": (7, 331, 120, 5),
-    "fused-large": (3, 37, 2503, 5),
+    "fused-few-classes": (14, 331, 120, 5),
+    "fused-large": (3, 77, 2503, 5),
     "fused-slabs": (3, 37, 9001, 5),
 }
 every_size = pytest.mark.parametrize("size", SIZES.values(), ids=SIZES)
@@ -185,8 +185,8 @@ def test_the_plan_for_a_gpu_is_exact_too(size, dtype, mode, monkeypatch):
         # As loss scaling does. Without it, each cost's share is too small for float16.
         return 2**20 * cross_entropy(labels, mask, *variables, sample_weight=weights, count=2**30)
 
-    monkeypatch.setattr(backends, "on_gpu", lambda tensor: True)
-    monkeypatch.setattr(linear_cross_entropy, "_GPU_CHUNK_LOGITS", 2**18)
+    monkeypatch.setattr(backend, "on_gpu", lambda tensor: True)
+    monkeypatch.setattr(plan, "_GPU_PROJECTED_LOGITS", 2**18)
     problem = Problem.draw(*size)
     variables = [ops.cast(each, dtype) for each in problem.with_junk(np.nan).variables]
     rounded = replace(problem, variables=tuple(numpy(each) for each in variables))
@@ -279,14 +279,6 @@ def test_a_wrong_shape_is_refused_when_sizes_are_known_only_at_run_time(width, m
     problem = replace(Problem.draw(2, 5, 7, width), mask=np.ones((5, 2), bool))
     with pytest.raises(Exception, match=r"\[5,2\].*\[2,5\]"):
         problem.run(mode)
-
-
-@pytest.mark.skipif(BACKEND == "jax", reason="Keras leaves no mark on JAX's softmax outputs")
-def test_probabilities_in_place_of_logits_are_refused():
-    problem = Problem.draw(2, 5, 7)
-    probabilities = keras.activations.softmax(ops.convert_to_tensor(problem.variables[0]))
-    with pytest.raises(ValueError, match="holds probabilities"):
-        losses.masked_cross_entropy(problem.labels, probabilities, problem.mask)
 
 
 def test_other_bad_arguments_are_named():

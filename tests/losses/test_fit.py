@@ -1,9 +1,5 @@
 """The loss objects, the metrics and the fused model, through `compile` and `fit`."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import keras
 import numpy as np
 import pytest
@@ -12,9 +8,8 @@ from keras import layers
 from masklint import losses
 
 from .models import VOCABULARY, language_model, real_costs, sgd, tokens, weight_change
-from .support import BACKEND, assert_close, numpy
+from .support import JIT, assert_close, numpy
 
-JIT = [False] if BACKEND == "torch" else [False, True]
 INPUTS, LABELS = tokens()
 
 
@@ -137,22 +132,13 @@ def test_a_lost_mask_stops_training():
         trained("plain", losses.MaskedCrossEntropy(), mask_zero=False)
 
 
-def test_the_fused_model_refuses_what_it_cannot_fuse():
+def test_the_fused_model_names_its_bad_arguments():
     body = layers.Embedding(9, 4)
-    with pytest.raises(ValueError, match="remove its activation"):
-        losses.FusedOutputModel(body, layers.Dense(9, "softmax"))
-    with pytest.raises(ValueError, match="plain Dense or Embedding"):
-        losses.FusedOutputModel(body, layers.Conv1D(9, 1))
+    with pytest.raises(ValueError, match="must be a Keras layer"):
+        losses.FusedOutputModel(body, "dense")
     with pytest.raises(ValueError, match="To tie weights"):
         losses.FusedOutputModel(body, layers.Embedding(9, 4))
     with pytest.raises(ValueError, match="trains with `MaskedCrossEntropy`"):
         losses.FusedOutputModel(body, body).compile(loss="mse")
-
-
-@pytest.mark.skipif(BACKEND != "tensorflow", reason="needs tf.distribute")
-def test_two_unevenly_padded_replicas_equal_one_device():
-    # Logical devices must be set up before TensorFlow starts, so this needs its own process.
-    command = [sys.executable, "-m", "losses.two_replicas"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.split() == ["logits", "projection", "mean", "plain", "fused", "wrapped"]
+    with pytest.raises(ValueError, match="head gives logits"):
+        trained("fused", losses.MaskedCrossEntropy(from_logits=False))

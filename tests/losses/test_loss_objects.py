@@ -156,7 +156,7 @@ def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="no per-step `call`"):
         MaskedLoss(MaskedLoss("mae"))
     with pytest.raises(ValueError, match="Expected a loss name"):
-        MaskedMetric(keras.metrics.AUC())
+        MaskedLoss(keras.metrics.AUC())
 
 
 @quick(8)

@@ -16,7 +16,8 @@ from .support import COSTS, MASK, assert_close, numpy, step_costs
 FROZEN = Path(__file__).parent / "frozen"
 CONFIGS = {
     (each["class_name"], each["config"]["name"]): each
-    for each in json.loads((FROZEN / "configs.json").read_text())
+    for path in sorted(FROZEN.glob("*.json"))
+    for each in json.loads(path.read_text())
 }
 
 
@@ -71,7 +72,13 @@ LOGITS = np.array([[[2, 0, 1], [0, 1, 3], [9, 9, 0]]], "float32")
 LABELS = np.array([[0, 1, -1]])
 CROSS_ENTROPY = step_costs(LABELS[0, :2], LOGITS[0, :2])[0].mean()
 STEPS = np.where(MASK, 0, -1), COSTS
+# Two real frames of two classes give the label 0 as "00", "0-" or "-0", and never as "--".
+FRAMES = np.array([[[0.3, 0.7], [0.6, 0.4], [0, 0]]], "float32")
 FROZEN_RESULTS = {
+    ("MaskedCTC", "masked_ctc"): (np.array([[0, -1]]), FRAMES, -np.log(1 - 0.7 * 0.4)),
+    ("MaskedCrossEntropy", "of_probabilities"): (LABELS, np.exp(LOGITS), CROSS_ENTROPY),
+    ("MaskedPerplexity", "of_probabilities"): (LABELS, np.exp(LOGITS), np.exp(CROSS_ENTROPY)),
+    ("MaskedMetric", "masked_precision"): (LABELS, np.array([[0.9, 0.8, 0.7]]), 0.5),
     ("MaskedLoss", "masked_mean_absolute_error"): (np.where(MASK, 0, np.nan), COSTS, 13.1 / 3),
     ("MaskedLoss", "masked_binary_crossentropy"): (*STEPS, np.logaddexp(0, COSTS[0, :3]).mean()),
     ("MaskedLoss", "squares"): (*STEPS, np.mean(COSTS[0, :3] ** 2)),
@@ -88,6 +95,8 @@ def test_frozen_configs_load_and_give_their_results(key):
     y_true, y_pred, expected = FROZEN_RESULTS[key]
     loaded = keras.saving.deserialize_keras_object(CONFIGS[key])
     assert (type(loaded).__name__, loaded.name) == key
+    if key[0] == "MaskedCTC":
+        y_pred = keras.layers.Masking()(y_pred)
     assert_close(numpy(loaded(y_true, y_pred)), expected)
 
 
@@ -104,3 +113,19 @@ def test_frozen_models_load_whole(name, results):
     assert model.evaluate(inputs, labels, verbose=0) == pytest.approx(results, rel=1e-4)
     assert int(model.optimizer.iterations) == 8
     assert (model.head is model.body.layers[0]) == (name == "tied")
+
+
+def test_a_frozen_speech_model_loads_whole():
+    model = keras.saving.load_model(FROZEN / "ctc.keras")
+    results = model.evaluate(FRAMES, np.array([[1, 0]]), verbose=0)
+    assert results == pytest.approx(0.6409729719161987, rel=1e-4)
+    assert int(model.optimizer.iterations) == 8
+
+
+def test_a_frozen_model_with_a_stateful_metric_and_a_quantised_head_loads_whole():
+    model = keras.saving.load_model(FROZEN / "quantised.keras")
+    inputs, labels = np.array([[1, 2, 3, 0], [4, 0, 0, 0]]), np.array([[2, 3, 4, 0], [5, 0, 0, 0]])
+    assert model.evaluate(inputs, labels, verbose=0) == pytest.approx(
+        [1.2590563297271729, 1.0], rel=1e-3
+    )
+    assert model.head.quantization_mode == "int8"

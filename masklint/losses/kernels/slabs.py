@@ -10,14 +10,10 @@ from typing import NamedTuple
 
 from keras import ops
 
-from masklint.losses import backends, lean, products, softmax
-from masklint.losses.backends import BACKEND, Tensor
-from masklint.losses.chunks import State, divide_up
-from masklint.losses.masks import dtype_of
+from masklint.losses.backends import State, Tensor, backend, dtype_of
+from masklint.losses.kernels import softmax
+from masklint.losses.kernels.plan import Plan
 
-_SLAB_CLASSES = 4096
-# Each slab adds its operations to the graph, and so to the time of tracing.
-_MOST_SLABS = 32
 # A smaller factor counts as this one, so that its inverse stays far from overflowing.
 _LEAST_FACTOR = 2.0**-60
 
@@ -29,36 +25,39 @@ class Gradient(NamedTuple):
     row_factors: Tensor | float
 
 
-def split(projection: State) -> list[State]:
+def split(plan: Plan, projection: State) -> list[State]:
     """The kernel and any bias, cut into slabs."""
-    kernel = projection[0]
-    count = min(divide_up(kernel.shape[1], _SLAB_CLASSES), _MOST_SLABS)
-    # XLA would take seconds longer to compile for little gain.
-    if count == 1 or _takes_plain_softmax(kernel) or backends.under_xla():
+    kernel, count = projection[0], plan.slabs
+    if count <= 1:
         return [projection]
     cuts = [kernel.shape[1] * index // count // 16 * 16 for index in range(1, count)]
     return list(zip(*(ops.split(each, cuts, axis=-1) for each in projection), strict=True))
 
 
 def join(slabs: Sequence[Tensor]) -> Tensor:
-    return slabs[0] if len(slabs) == 1 else lean.concatenate(slabs, -1)
+    return slabs[0] if len(slabs) == 1 else backend.concatenate(slabs, -1)
 
 
 def costs_and_gradients(
-    inputs: Tensor, slabs: list[State], labels: Tensor
+    plan: Plan, inputs: Tensor, slabs: list[State], labels: Tensor
 ) -> tuple[Tensor, list[Gradient]]:
     """Each row's cost, and its gradient for each slab in the type of `inputs`."""
-    if _takes_plain_softmax(inputs):
-        (whole,) = slabs
-        make_logits = partial(products.product, inputs, *whole)
-        costs, matrix = softmax.costs_and_gradient_in_place(make_logits, labels, dtype_of(inputs))
-        return costs, [Gradient(matrix, 1.0)]
+    if not plan.slabs:
+        make_logits, dtype = partial(backend.product, inputs, *slabs[0]), dtype_of(inputs)
+        if backend.under_xla():
+            logits = make_logits()
+            costs, matrix = softmax.costs_and_gradient(
+                logits, labels, *softmax.peaks_and_sums(logits)
+            )
+        else:
+            costs, matrix = backend.costs_and_gradient(make_logits, labels, dtype, consume=True)
+        return costs, [Gradient(backend.cast(matrix, dtype), 1.0)]
 
     found = []
     for slab in slabs:
-        logits = products.product(inputs, *slab)
+        logits = backend.product(inputs, *slab)
         columns = ops.clip(labels, 0, logits.shape[1] - 1)
-        chosen = backends.pick(logits, columns)
+        chosen = backend.pick(logits, columns)
         # A slab may be all minus infinity. Waiting for `chosen` frees the logits to be overwritten.
         peaks = ops.maximum(ops.max(logits, axis=1), ops.maximum(chosen, -3.4e38))
         powers = ops.exp(logits - peaks[:, None])
@@ -69,16 +68,11 @@ def costs_and_gradients(
     costs, factors, values = _merged(*map(ops.stack, by_row))
     return costs, [
         Gradient(
-            backends.put_cells_of_chunk(matrix, cells[index], values[index]),
+            backend.put_cells(matrix, cells[index], values[index]),
             factors[index, :, None],
         )
         for index, matrix in enumerate(matrices)
     ]
-
-
-def _takes_plain_softmax(tensor: Tensor) -> bool:
-    """Torch works in place, and a GPU's half precision has no room for an unnormalised gradient."""
-    return BACKEND == "torch" or backends.on_gpu(tensor)
 
 
 def _merged(holds_label: Tensor, chosen: Tensor, peaks: Tensor, sums: Tensor) -> State:

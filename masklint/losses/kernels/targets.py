@@ -6,16 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from masklint.losses import lean
-from masklint.losses.backends import Tensor
-from masklint.losses.masks import (
-    as_tensor,
-    divide_by_count,
-    dtype_of,
-    matching,
-    real_count,
-    wide_dtype,
-)
+from masklint.losses.backends import Tensor, backend, dtype_of, wide_dtype
+from masklint.losses.masks import as_tensor, divide_by_count, matching, real_count
 
 
 class Targets(NamedTuple):
@@ -38,32 +30,38 @@ def flat_targets(
     rank = len(predictions.shape) - 1
 
     def flat(tensor_name: str, given: Tensor) -> Tensor:
-        tensor = lean.beside(predictions, given)
+        tensor = backend.beside(predictions, given)
         if len(tensor.shape) == rank + 1 and tensor.shape[-1] == 1:
             tensor = ops.squeeze(tensor, -1)
-        return lean.reshape(matching(tensor_name, tensor, name, predictions, rank), (-1,))
+        return backend.reshape(matching(tensor_name, tensor, name, predictions, rank), (-1,))
 
-    if isinstance(labels, np.ndarray) and labels.dtype == "int64":
-        # On JAX and torch, conversion narrows to 32 bits, which could wrap a bad label into range.
-        labels = labels.clip(-1, 2**31 - 1)
-    labels, mask = flat("labels", labels), lean.cast(flat("mask", mask), "bool")
+    labels, mask = flat("labels", narrowed(labels)), backend.cast(flat("mask", mask), "bool")
     dtype = wide_dtype(predictions)
-    weights = lean.cast(mask, dtype)
+    weights = backend.cast(mask, dtype)
     if sample_weight is not None:
-        weights = lean.where(mask, lean.cast(flat("sample_weight", sample_weight), dtype), weights)
+        weights = backend.where(
+            mask, backend.cast(flat("sample_weight", sample_weight), dtype), weights
+        )
     weights = divide_by_count(weights, real_count(mask) if count is None else count)
     classes, unknown = class_indices(labels, vocabulary)
-    return Targets(classes, mask, lean.where(mask & unknown, float("nan"), weights))
+    return Targets(classes, mask, backend.where(mask & unknown, float("nan"), weights))
+
+
+def narrowed(labels: Tensor) -> Tensor:
+    """On JAX and torch, conversion narrows to 32 bits, which could wrap a bad label into range."""
+    if isinstance(labels, np.ndarray) and labels.dtype == "int64":
+        return labels.clip(-(2**31), 2**31 - 1)
+    return labels
 
 
 def class_indices(labels: Tensor, vocabulary: int | Tensor) -> tuple[Tensor, Tensor]:
     """The labels as indices that are in range, and which of them were no valid class."""
-    indices = lean.cast(labels, lean.INDEX)
-    classes = lean.clip(indices, 0, vocabulary - 1)
+    indices = backend.cast(labels, backend.index_dtype)
+    classes = backend.clip(indices, 0, vocabulary - 1)
     unknown = classes != indices
-    if dtype_of(labels) != lean.INDEX:
+    if dtype_of(labels) != backend.index_dtype:
         # Fractions, NaN and integers too large for an index do not survive the cast.
-        unknown = unknown | (lean.cast(indices, dtype_of(labels)) != labels)
+        unknown = unknown | (backend.cast(indices, dtype_of(labels)) != labels)
     return classes, unknown
 
 
@@ -81,7 +79,7 @@ def scores(name: str, tensor: Tensor) -> Tensor:
 
 
 def as_rows(tensor: Tensor) -> Tensor:
-    return lean.reshape(tensor, (-1, last_size(tensor)))
+    return backend.reshape(tensor, (-1, last_size(tensor)))
 
 
 def last_size(tensor: Tensor) -> int | Tensor:
