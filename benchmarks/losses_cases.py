@@ -137,10 +137,10 @@ def forward_and_backward(
     return lambda: compiled(targets, *tensors)
 
 
-def check_agreement(found: Any, expected: Any, case: Case) -> None:
+def check_agreement(found: Any, expected: Any, case: Any, tolerance: float | None = None) -> None:
     """A timing means nothing unless both sides give the same loss and gradients."""
     # On a GPU, JAX and TensorFlow multiply float32 with a 10-bit mantissa.
-    tolerance = 3e-3 if case.dtype == "float32" else 5e-2
+    tolerance = tolerance or (3e-3 if case.dtype == "float32" else 5e-2)
     for mine, theirs in zip(*map(keras.tree.flatten, (found, expected)), strict=True):
         mine, theirs = ops.cast(mine, "float32"), ops.cast(theirs, "float32")
         if not float(ops.max(abs(mine - theirs))) <= tolerance * float(ops.max(abs(theirs))):

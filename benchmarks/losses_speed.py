@@ -27,14 +27,12 @@ from losses_cases import (
 from masklint import losses
 
 PADDINGS = (0.0, 0.5, 0.8)
-VOCABULARIES = (50, 8000, 32000)
 # (batch, length, vocabulary, width); a width of 0 means ready-made logits.
 SUITES = {
-    "fused": [(32, 128, vocabulary, 256) for vocabulary in VOCABULARIES],
-    "logits": [(32, 128, vocabulary, 0) for vocabulary in VOCABULARIES],
-    "small": [(8, 16, 50, 32), (4, 16, 8000, 256), (8, 16, 50, 0), (4, 16, 8000, 0)],
-    "other": [(24, 75, 10000, 128), (2, 150, 50257, 384), (50, 90, 700, 64), (24, 75, 10000, 0)],
-    "fit": [(8, 16, 50, 32), (16, 128, 8000, 256), (8, 128, 32000, 256)],
+    "fused": [(32, 128, 8000, 256), (32, 128, 50, 256), (8, 16, 50, 32)],
+    "logits": [(32, 128, 8000, 0), (32, 128, 50, 0), (8, 16, 50, 0)],
+    "fit": [(16, 128, 8000, 256)],
+    "other": [(32, 128, 32000, 256), (2, 150, 50257, 384), (50, 90, 700, 64), (24, 75, 10000, 0)],
 }
 Contenders = dict[str, Callable[[], Any]]
 
