@@ -18,9 +18,9 @@ from masklint.linter.review import Review
 from masklint.linter.runner import jobs_for, lint
 from masklint.sources.discovery import discover, is_excluded
 from masklint.sources.files import MAX_NOTEBOOK_SIZE, relative, replace_file
+from masklint.sources.releases import parse_version
 from masklint.sources.settings import SettingsFinder, check_codes
 from masklint.sources.store import Store
-from masklint.sources.releases import parse_version
 from masklint.terminal import Progress, counted, printable, wants_colour
 
 

@@ -193,7 +193,10 @@ class Tensor(NamedTuple):
     def paddings(self) -> list[Padding]:
         """How the data that it comes from was padded, in the order of the source."""
         found = [padding for one in self.inputs for padding in one.all_paddings]
-        return sorted(found, key=lambda one: (one.site.module.path, one.site.node.lineno, one.use))
+        return sorted(
+            found,
+            key=lambda one: (one.site.module.path, one.site.span[:4], one.use, one.is_certain),
+        )
 
     @property
     def zeroed(self) -> Fill | None:

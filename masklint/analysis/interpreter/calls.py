@@ -150,7 +150,7 @@ class Interpreter(Functions):
     def _operate(
         self, name: str, arguments: Arguments, site: Site, library: str, spelling: str = ""
     ) -> Value:
-        operation, dialect = OPERATIONS[name], library
+        operation, dialect = OPERATIONS[name], "backend" if ".backend." in spelling else library
         if not library:  # A method is NumPy's or torch's.
             dialect = as_tensor(arguments.get(0)).content.library
             if dialect not in ("torch", "numpy", "jax"):

@@ -383,8 +383,12 @@ def _negative(call: Call) -> Value:
     return negated(call.arguments.value("x"), call.site)
 
 
-@operation("where switch", "condition, x, y", APPLIES)
+@operation("where", "condition, x, y", APPLIES)
+@operation("switch", "condition, then_expression, else_expression", APPLIES)
 def _where(call: Call) -> Value:
+    if len(call.all) == 3 and call.name == "switch":
+        condition, x, y = call.all
+        return where(condition, x, y, call.site)
     if not {"x", "y"} <= call.arguments.given.keys():
         return opaque(call.all).obscured()
     condition, x, y = map(call.arguments.value, ("condition", "x", "y"))
@@ -399,8 +403,9 @@ def _masked_fill(call: Call) -> Value:
     return where(mask, value, x, call.site)
 
 
-@operation("maximum minimum clamp_min", "x, y")
-@operation("clip clamp clip_by_value", "x, y, upper")
+@operation("maximum minimum", "x, y")
+@operation("clamp_min", "x, min")
+@operation("clip clamp clip_by_value", "x, lower, upper")
 def bounded(call: Call) -> Value:
     x, *limits = call.all or [Constant(0)]
     if isinstance(x, Constant) and limits:

@@ -95,7 +95,7 @@ def _reciprocal(call: Call) -> Value:
 
 
 @operation("rsqrt")
-@operation("bias_add", "value, bias")
+@operation("bias_add", "x, bias")
 @operation("mod logical_or bitwise_or", "x, y")
 def _any_number(call: Call) -> Value:
     return unclear(list(tensors_in(call.all)), call.site)
@@ -160,7 +160,8 @@ def _filled(call: Call) -> Value:
     return Constant(int("ones" in call.name))
 
 
-@operation("full full_like fill", "x, fill_value", tensorflow="x, value")
+@operation("full full_like", "x, fill_value")
+@operation("fill", "x, value", tensorflow="dims, value")
 def _full(call: Call) -> Value:
     value = call.arguments.given.get("fill_value") or call.arguments.value("value")
     return value if number(value) is not None else opaque([value])

@@ -401,10 +401,9 @@ def concatenate(items: Value, axis: object, site: Site) -> Tensor:
     return along_steps(result, axis, Fate.RESIZED, site)._replace(attached=result.attached)
 
 
-@operation("concat concatenate cat", "xs, axis=0")
+@operation("concat concatenate cat", "xs, axis=0", backend="xs, axis=-1")
 def _concatenate(call: Call) -> Value:
-    is_backend = ".backend." in call.spelling and "axis" not in call.arguments.given
-    return concatenate(call.arguments.value("xs"), -1 if is_backend else axis_of(call), call.site)
+    return concatenate(call.arguments.value("xs"), axis_of(call), call.site)
 
 
 @operation("vstack", "xs")

@@ -140,7 +140,9 @@ def weighted_mean(loss: Builtin | None, costs: Tensor, weights: Tensor, site: Si
 def _classes(kind: Kind, names: str, parameters: str, is_elementwise: bool = False) -> None:
     @operation(names, parameters, SCORES | REDUCES)
     def construct(call: Call) -> Value:
-        if ".metrics." in call.spelling or call.library not in ("keras", "torch"):
+        if ".losses." not in call.spelling and not (
+            call.library == "torch" and call.name.endswith("Loss")
+        ):
             return opaque(call.all)
         return Builtin(External(f"{call.library}.{call.name}"), call.arguments, call.site)
 

@@ -192,7 +192,9 @@ def window(
 
 
 @operation("conv depthwise_conv", "x, kernel, strides=1, padding='valid'")
-@operation("conv1d", "x, kernel, strides, padding")
+@operation(
+    "conv1d", "x, kernel, strides, padding", tensorflow="x, kernel, stride, padding", torch="x"
+)
 def _convolve(call: Call) -> Value:
     if call.library in ("torch", "") or not call.x.is_sequence:
         return _untracked([call.x], call.site)

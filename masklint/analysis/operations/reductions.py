@@ -230,7 +230,7 @@ def _count_nonzero(call: Call) -> Value:
     return reduce(Way.SUM, x, axis_of(call), keepdims, call.site, "unknown")
 
 
-@operation("argmax argmin", "x, axis=None", tensorflow="x, axis=None")
+@operation("argmax argmin", "x, axis=None", backend="x, axis=-1")
 def _argmax(call: Call) -> Value:
     x, located = call.x, _located(call.x.shape, -1 if axis_of(call) is None else axis_of(call))
     shape = ANY_SHAPE
@@ -289,9 +289,8 @@ def _softmax(call: Call) -> Value:
     return softmax(call.x, axis, call.site, is_log=call.name == "log_softmax")
 
 
-@operation(
-    "l2_normalize normalize", "x, axis=-1", REDUCES, torch="x, p, axis=1", tensorflow="x, axis=None"
-)
+@operation("normalize", "x, axis=-1", REDUCES, torch="x, p, axis=1", tensorflow="x, ord, axis=None")
+@operation("l2_normalize", "x, axis=None", REDUCES)
 def _normalize(call: Call) -> Value:
     axis = axis_of(call) if call.arguments.has("axis") else -1
     mixing, shape, _ = along(Way.SUM, call.x, axis, call.site)
@@ -309,7 +308,7 @@ def _norm(call: Call) -> Value:
     )
 
 
-@operation("cumsum", "x, axis=None", tensorflow="x, axis=0")
+@operation("cumsum", "x, axis=None", tensorflow="x, axis=0", backend="x, axis=0")
 def _cumsum(call: Call) -> Value:
     if call.x.mask or not isinstance(axis_of(call), int):
         return unclear([call.x], call.site)

@@ -78,8 +78,13 @@ class Operation(NamedTuple):
     signatures: dict[str, str]  # By library. "" holds for the rest.
     traits: int
 
+    def signature_in(self, library: str) -> str:
+        """`keras.backend` is called "backend", and is like the rest of Keras unless told apart."""
+        usual = self.signatures.get("keras" if library == "backend" else "", self.signatures[""])
+        return self.signatures.get(library, usual)
+
     def bind(self, arguments: Arguments, library: str) -> Bound:
-        found = signature(self.signatures.get(library, self.signatures[""]))
+        found = signature(self.signature_in(library))
         if not found.rest:  # What the effect does not read may do anything with a mask.
             escape(tensors_in(arguments.positional[len(found.positional) :]))
         if arguments.keywords:
