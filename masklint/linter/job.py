@@ -9,7 +9,8 @@ from masklint.sources.releases import Versions
 from masklint.sources.store import Digests
 
 UNCHECKED = ("MSK001", "MSK003")  # The codes which say that a file was not checked in full.
-COLLECT_EVERY = 700_000  # Objects. Trees have many, which the collector would scan again and again.
+# Objects. Syntax trees have many and leave few cycles, so collecting sooner finds little.
+COLLECT_EVERY = 3_000_000
 
 
 class Job(NamedTuple):

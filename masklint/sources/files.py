@@ -42,15 +42,18 @@ def check_size(path: str, size: int) -> None:
 
 
 def read_bytes(path: str) -> bytes:
+    link = ""
     try:
-        status = os.stat(path)
+        status = os.lstat(path)
+        if stat.S_ISLNK(status.st_mode):
+            link = " (it is a symbolic link)"
+            status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
             raise SourceError("cannot read this file: it is not a regular file")
         check_size(path, status.st_size)
-        with open(path, "rb") as file:
-            return file.read()
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
     except OSError as error:
-        link = " (it is a symbolic link)" if os.path.islink(path) else ""
         raise SourceError(f"cannot read this file: {error.strerror}{link}") from None
 
 
