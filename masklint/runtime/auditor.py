@@ -1,4 +1,4 @@
-"""`audit`: from the user's arguments to a report, leaving the model as it was."""
+"""`audit` and `audit_function`: from the user's arguments to a report."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import logging
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
@@ -15,7 +15,14 @@ from typing import Any
 from masklint.errors import UsageError
 from masklint.runtime.data.axes import with_axes
 from masklint.runtime.data.batch import Batch, Side
-from masklint.runtime.data.datasets import UNBATCHED, best_rows, is_dataset, read_batches
+from masklint.runtime.data.datasets import (
+    UNBATCHED,
+    best_rows,
+    is_dataset,
+    read_batches,
+    read_data,
+    with_class_weights,
+)
 from masklint.runtime.data.readings import Hints, Reader
 from masklint.runtime.data.rows import usual_size
 from masklint.runtime.data.waste import measure_waste
@@ -30,8 +37,12 @@ from masklint.runtime.subjects.framework import Framework
 from masklint.runtime.subjects.made_up import make_inputs, make_targets
 from masklint.runtime.subjects.model import ModelSubject
 from masklint.runtime.subjects.parts import LayerSubject, LossSubject, loss_data
+from masklint.runtime.subjects.routines.arguments import Arguments
+from masklint.runtime.subjects.routines.function import FunctionSubject
+from masklint.runtime.subjects.routines.step import StepSubject, as_inputs, needs_its_step
 from masklint.runtime.subjects.state import preserved
 from masklint.runtime.subjects.subject import RunFailed, Subject
+from masklint.runtime.subjects.tokens import has_text, preprocessed, with_tokens
 from masklint.runtime.summary import summarise
 
 _ONE_AT_A_TIME = threading.RLock()  # An audit patches Keras for the whole process.
@@ -49,6 +60,9 @@ class Options:
     ignored: Ignored
     progress: Callable[[str], None]
     most_causes: int = MOST_CAUSES
+    batch_size: int | None = None  # These two as in `fit`.
+    class_weight: Mapping[int, float] | None = None
+    is_preprocessed: bool = False  # Whether a keras-hub task's preprocessor has had the data.
 
     @classmethod
     def of(
@@ -74,6 +88,8 @@ def audit(
     side: Side | None = None,
     mask: Any = None,
     ignore: Iterable[str] = (),
+    batch_size: int | None = None,
+    class_weight: Mapping[int, float] | None = None,
     progress: Callable[[str], None] | None = None,
 ) -> Report:
     """Find out whether padding changes what `model` computes, and in which layer.
@@ -91,13 +107,54 @@ def audit(
             padded axes. Or a list or dict like `x` with one for each input, where None means
             "infer it". A dict may also hold the targets' under "y".
         ignore: Findings to accept, such as "MSK404" or "MSK404:pool". They are still listed.
+        batch_size: As for `fit`. Needed only by a model that runs at one batch size.
+        class_weight: As for `fit`.
         progress: Called with a few words as each stage begins.
 
     Raises:
         UsageError: The arguments are wrong, or the model does not run on the data.
     """
     options = Options.of(pad_value, side, mask, ignore, progress)
+    options = replace(options, batch_size=batch_size, class_weight=class_weight)
     return audit_model(model, (x, y, sample_weight), options)[0]
+
+
+def audit_function(
+    function: Callable[..., Any],
+    *batch: Any,
+    pad_value: Any = None,
+    side: Side | None = None,
+    mask: Any = None,
+    ignore: Iterable[str] = (),
+    progress: Callable[[str], None] | None = None,
+) -> Report:
+    """Find out whether padding changes what `function(*batch)` computes.
+
+    Args:
+        function: Written in TensorFlow, JAX, torch or NumPy, with or without Keras layers. It
+            returns outputs or a loss, or it is a training step that takes its own gradients.
+        *batch: Its arguments, or one dataset that yields them. Those with the batch's rows are
+            data. Others, such as a dict of parameters, are passed as they are.
+        mask: As for `audit`. A list has one for each argument, and a dict goes by their names.
+
+    The other options and the errors are those of `audit`.
+    """
+    options = Options.of(pad_value, side, mask, ignore, progress)
+    if isinstance(function, type) or not callable(function):
+        raise UsageError(f"expected a function, not {function!r:.80}")
+    read: list[Arguments] = []
+
+    def convert(*given: Any) -> Batch:
+        read[1:] = [Arguments(function, given)]
+        return read[-1].batch()
+
+    from_dataset = len(batch) == 1 and is_dataset(batch[0])
+    with auditing():
+        batches = read_batches(batch[0], convert) if from_dataset else [convert(*batch)]
+        subject = FunctionSubject(function, read[0])
+        hints = replace(options.hints, mask=read[0].masks_by_name(mask))
+        with subject.reach.preserved():
+            return examine(subject, batches, replace(options, hints=hints), from_dataset)[0]
 
 
 def audit_model(
@@ -113,27 +170,67 @@ def audit_model(
                 loss = LossSubject(framework, model, options.hints.mask is not None)
             return examine(loss, [data], replace(options, hints=hints))
         kind = ModelSubject if framework.is_a(model, "Model") else LayerSubject
-        subject = kind(framework, model)
-        batches = _read(subject, given, options.hints)
+        subject: Subject = kind(framework, model)
+        batches = _read(subject, given, options)
+        if isinstance(subject, ModelSubject):
+            if given[0] is not None and _trains_otherwise(subject, batches, options):
+                subject, batches = StepSubject(framework, model), list(map(as_inputs, batches))
+            else:
+                _check_shapes(subject, batches[0], is_dataset(given[0]))
         report, investigation = examine(subject, batches, options, is_dataset(given[0]))
     if given[0] is None:
         report.inferred.append("no data was given, so the inputs are made up")
     return report, investigation
 
 
-def _read(subject: Subject, given: tuple[Any, Any, Any], hints: Hints) -> list[Batch]:
-    x, y, sample_weight = given
+def _read(subject: Subject, given: tuple[Any, Any, Any], options: Options) -> list[Batch]:
+    (x, y, sample_weight), hints = given, options.hints
     if is_dataset(x) and (y is not None or sample_weight is not None or hints.mask is not None):
         raise UsageError("a dataset brings its own targets, weights and masks: pass it alone")
     if x is None:
-        x = make_inputs(subject, hints)
-    batches = read_batches(x) if is_dataset(x) else [Batch.of(x, y, sample_weight)]
-    try:
-        if isinstance(subject, ModelSubject):
-            subject.check_shapes(batches[0])
-    except UsageError as error:
-        raise UsageError(UNBATCHED.format(error)) if is_dataset(x) else error from None
+        batches = read_data(make_inputs(subject, hints), y, sample_weight)
+    else:
+        batches = read_data(x, y, sample_weight, whole=hints.mask is not None)
+        if not options.is_preprocessed:
+            batches = preprocessed(subject, batches)
+    if options.class_weight:
+        return [with_class_weights(batch, options.class_weight) for batch in batches]
     return batches
+
+
+def _check_shapes(subject: ModelSubject, batch: Batch, is_dataset: bool) -> None:
+    try:
+        subject.check_shapes(batch)
+    except UsageError as error:
+        raise UsageError(UNBATCHED.format(error)) if is_dataset else error from None
+
+
+def _trains_otherwise(subject: ModelSubject, batches: list[Batch], options: Options) -> bool:
+    if not subject.is_compiled or not subject.overrides("train_step"):
+        return False
+    options.progress("trying the training step")
+    step = StepSubject(subject.framework, subject.model)
+    samples = list(_samples(batches[0], _sizes(step, batches[0], batches, options)))
+    _build(step, samples)
+    return needs_its_step(step, samples)
+
+
+def _sizes(subject: Subject, data: Batch, batches: Sequence[Batch], options: Options) -> list[int]:
+    """The batch sizes to try: a few rows, and then what the model may have been written for."""
+    given = (len(batches) == 1 and options.batch_size) or len(batches[0])
+    if required := subject.required_rows(given):
+        return [required]
+    return list(dict.fromkeys((usual_size(data), min(given, _LARGEST_BATCH), _USUAL_BATCH)))
+
+
+def _samples(data: Batch, sizes: list[int]) -> Iterator[Batch]:
+    return (data.take(list(islice(cycle(range(len(data))), size))) for size in sizes)
+
+
+def _build(subject: Subject, samples: Iterable[Batch]) -> None:
+    if not subject.is_built:  # It stays built, as after any first call.
+        with preserved(subject.framework, subject.owner, attributes=False):
+            subject.build(samples)
 
 
 def examine(
@@ -143,19 +240,15 @@ def examine(
     framework = subject.framework
     hints = subject.declarations(options.hints, batches[0])
     data = best_rows(batches, hints) if len(batches) > 1 else batches[0]
-    required = subject.required_rows(len(batches[0]))
-    usual = (usual_size(data), min(len(batches[0]), _LARGEST_BATCH), _USUAL_BATCH)
-    sizes = [required] if required else list(dict.fromkeys(usual))
-    if not subject.is_built:  # It stays built, as after any first call.
-        rows = (data.take(list(islice(cycle(range(len(data))), size))) for size in sizes)
-        with preserved(framework, subject.owner, attributes=False):
-            subject.build(
-                with_axes(batch, Reader(batch, replace(hints, mask=None)).readings())
-                for batch in rows
-            )
+    sizes = _sizes(subject, data, batches, options)
+    unmasked = replace(hints, mask=None)
+    _build(subject, (with_axes(b, Reader(b, unmasked).readings()) for b in _samples(data, sizes)))
     report = Report(subject.name, str(framework))
     with preserved(framework, subject.owner), framework.backend.in_full_precision():
+        subject.try_out(_samples(data, sizes))
         subject.prepare()
+        if has_text(data) and hints.mask is None:
+            data = with_tokens(subject, data, _samples(data, sizes))
         options.progress("looking for the padding")
         padding = find_padding(subject, data, hints, sizes)
         no_loss = _settle_loss(subject, padding)
@@ -176,8 +269,8 @@ def examine(
 
 def _settle_loss(subject: Subject, padding: Padding) -> Check | None:
     """None if there is a loss to run, if need be on made-up targets. Otherwise, why not."""
-    absent = Check("", "not run", "there is no compiled loss")
-    if not subject.step_modes or not isinstance(subject, ModelSubject):
+    absent = Check("", "not run", subject.without_loss)
+    if not subject.step_modes or not isinstance(subject, ModelSubject) or subject.takes_gradients:
         return None if subject.step_modes else absent
     run = Lab(subject, padding.rows).mixed
     if subject.has_own_loss and padding.rows.targets:

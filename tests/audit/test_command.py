@@ -9,7 +9,7 @@ import sys
 import keras
 import numpy as np
 import pytest
-from audit_cases.kit import average, classifier, embedding, ids_input, tokens
+from audit_cases.kit import average, classifier, embedding, frames, ids_input, tokens
 from keras import layers
 
 from masklint.cli import main
@@ -103,6 +103,30 @@ def test_overrides(audit):
     assert "padded on the left with 1" in out
 
 
+def test_nan_or_a_vector_as_pad_value(audit, project):
+    (project / "pool.py").write_text("def pool(x):\n    return x.mean(1)\n")
+    for written, value, shown in [("nan", np.nan, "nan"), ("0,0,1", [0, 0, 1], "one vector")]:
+        np.savez("x.npz", x=frames(np.array(value)))
+        status, out, _ = audit("pool.py:pool", "--data", "x.npz", "--pad-value", written)
+        assert status == 1 and f"padded on the right with {shown}" in out
+
+
+def test_a_function_and_its_arguments_by_name(audit, project):
+    (project / "pool.py").write_text(
+        "def pool(x, mask):\n    return (x * mask[..., None]).sum(1)\n"
+    )
+    np.savez("x.npz", mask=tokens() > 0, x=frames(3.0))
+    assert audit("pool.py:pool", "--data", "x.npz")[0] == 0
+    assert "Pass one with --data" in audit("pool.py:pool")[2]
+
+
+def test_ignoring_here_and_in_the_settings(audit, project):
+    (project / "pyproject.toml").write_text('[tool.masklint.audit]\nignore = ["MSK405:loss"]\n')
+    status, out, _ = audit(*BUGGY, "--ignore", "MSK401:positions")
+    assert status == 0 and "ignored MSK401 at positions" in out
+    assert "`MSK405:loss` matches no finding" in out
+
+
 @pytest.mark.parametrize("name", ["sarif", "github", "gitlab"])
 def test_formats_for_ci(audit, project, name):
     assert audit(*BUGGY, "--format", name, "--output-file", "report")[:2] == (1, "")
@@ -152,7 +176,14 @@ def test_pickled_data_is_not_loaded(audit, project):
     [
         (["absent.py:build"], "no such file: absent.py"),
         (["absent.keras"], "no such file: absent.keras"),
-        (["model.py"], "expected model.py:build or model.keras"),
+        (["model"], "expected train.py, model.py:build or model.keras"),
+        (["absent.py"], "no such file: absent.py"),
+        (["model.py", "--data", "x.npz"], "as in model.py:build"),
+        (["model.py:build", "--at", "fit"], "are for a script or a notebook"),
+        (["model.py:build", "--ignore", "MSK101"], "cannot ignore 'MSK101'"),
+        (["junk.keras", "--repair", "junk.keras"], "overwrites nothing"),
+        (["junk.keras", "--repair", "mended.h5"], "writes a .keras file"),
+        (["junk.ipynb"], "it is not valid JSON"),
         (["model.py:make"], "model.py defines no `make`"),
         (["model.py:sample"], "expected a Keras model"),
         (["model.h5"], "cannot be loaded safely"),
@@ -165,7 +196,7 @@ def test_pickled_data_is_not_loaded(audit, project):
 )
 def test_bad_arguments(audit, project, arguments, message):
     (project / "broken.py").write_text("def build():\n    return 1 / 0\n")
-    for name in ("junk.keras", "junk.npz"):
+    for name in ("junk.keras", "junk.npz", "junk.ipynb"):
         (project / name).write_text("junk")
     np.savez("only_y.npz", y=[1])
     status, out, error = audit(*arguments)

@@ -91,6 +91,35 @@ def test_python_datasets():
         assert report.ok and report.waste.rows == 12
 
 
+def test_a_generator_is_left_open_and_its_error_is_named():
+    batches = ((tokens(), CLASSES) for _ in range(MOST_BATCHES + 1))
+    assert masklint.audit(stack(average()), batches).ok and next(batches)
+    with pytest.raises(UsageError, match="reading the dataset raised ZeroDivisionError"):
+        masklint.audit(pooler(), (1 / 0 for _ in range(1)))
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="needs torch")
+def test_data_loader():
+    data = pytest.importorskip("torch.utils.data")
+    loader = data.DataLoader(list(zip(tokens(), CLASSES, strict=True)), batch_size=2)
+    assert masklint.audit(stack(average()), loader).ok
+
+
+def test_a_table_and_a_sparse_matrix():
+    class Table:  # As much of pandas as `fit` uses.
+        iloc = shape = None
+
+        def __init__(self, values):
+            self.to_numpy, self.rows = lambda: values.astype(object), len(values)
+
+        def __len__(self):
+            return self.rows
+
+    assert masklint.audit(stack(average()), Table(tokens()), Table(CLASSES)).ok
+    sparse = pytest.importorskip("scipy.sparse")
+    assert masklint.audit(pooler(), sparse.csr_matrix(tokens())).ok
+
+
 def test_sequential_that_first_saw_another_length():
     model = keras.Sequential([embedding(), average()])
     model(tokens(width=20))

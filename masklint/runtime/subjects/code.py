@@ -8,8 +8,11 @@ import os
 from functools import partial
 from typing import Any
 
+import masklint
 from masklint.finding import Finding, Span
-from masklint.runtime.subjects.framework import is_from_keras
+from masklint.runtime.subjects.framework import is_from_keras, loaded
+
+_CELL = ":cell "
 
 
 def users_function(thing: Any, *methods: str) -> Any:
@@ -35,6 +38,31 @@ def placed_at(finding: Finding, function: Any) -> Finding:
         line += 1
     text = linecache.getline(code.co_filename, line).rstrip()
     column = len(text) - len(text.lstrip()) + 1
-    inside = os.path.abspath(code.co_filename).startswith(os.getcwd() + os.sep)
-    path = os.path.relpath(code.co_filename) if inside else code.co_filename
-    return finding._replace(path=path, span=Span(line, column, line, len(text) + 1))
+    path, cell = _file_and_cell(code.co_filename)
+    return finding._replace(path=path, span=Span(line, column, line, len(text) + 1, cell))
+
+
+def cell_file(notebook: str, cell: int) -> str:
+    """The file name that a notebook's cell is compiled under."""
+    return f"{notebook}{_CELL}{cell}"
+
+
+def source_place(file: str, line: int | None) -> str:
+    path, cell = _file_and_cell(file)
+    return f"{path}:{f'cell {cell}:' * (cell is not None)}{line}"
+
+
+def is_installed(file: str) -> bool:
+    """Whether the file is Python's own, ours, or a package's that pip has installed."""
+    is_ours = file.startswith(os.path.dirname(masklint.__file__) + os.sep)
+    is_standard = file.startswith(("<frozen", os.path.dirname(os.__file__) + os.sep))
+    return is_ours or is_standard or "site-packages" in file or "dist-packages" in file
+
+
+def _file_and_cell(file: str) -> tuple[str, int | None]:
+    shell = (ipython := loaded("IPython")) and ipython.get_ipython()
+    if shell and (label := getattr(shell.compile, "format_code_name", lambda _: None)(file)):
+        return " ".join(label), None  # A live notebook's, such as "Cell In[3]".
+    path, _, cell = file.partition(_CELL)
+    inside = os.path.abspath(path).startswith(os.getcwd() + os.sep)
+    return os.path.relpath(path) if inside else path, int(cell) if cell else None

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
 from masklint.errors import UsageError
-from masklint.runtime.data.batch import Array, Batch
+from masklint.runtime.data.batch import ROLES, Batch
 from masklint.runtime.data.nested import leaves
 from masklint.runtime.data.readings import Hints
 from masklint.runtime.subjects.framework import Framework, is_from_keras
+from masklint.runtime.subjects.optimizers import disarmed
 from masklint.runtime.subjects.state import reachable
 from masklint.runtime.subjects.subject import Step, Subject, sketch
 from masklint.runtime.subjects.tracing import Tracer
@@ -31,7 +33,6 @@ class ModelSubject(Subject):
         runs_graphs = backend == "tensorflow" or (backend == "jax" and self._jit_compile)
         self._is_traced = bool(self.is_compiled and not model.run_eagerly and runs_graphs)
         self.fixed_length = any(t.shape[1:2] not in ((), (None,)) for t in self.declared_inputs)
-        self._gradients: dict[int, Array] = {}
 
     @property
     def declared_inputs(self) -> list[Any]:
@@ -108,10 +109,6 @@ class ModelSubject(Subject):
                     f"but the model takes {tuple(tensor.shape[1:])}"
                 )
 
-    def prepare(self) -> None:
-        super().prepare()
-        disarm_optimizers(self.framework, self.model, self._gradients, self.trainable_weights)
-
     def _changing_variables(self) -> list[Any]:
         # The optimizers are disarmed, so only a step of the user's own can move trainable weights.
         own_step = self.trainable_weights if self.overrides("train_step") else []
@@ -121,20 +118,50 @@ class ModelSubject(Subject):
         self.model(tracer.batch.data(self.framework.feed)[0], training=tracer.training)
 
     def _step(self, tracer: Tracer, traced: bool) -> Step:
-        model = self.model
+        return self._run_step(tracer.batch.data(self.framework.feed), tracer.training, traced)
+
+    @cached_property
+    def _held(self) -> list[Any]:
+        return reachable(self.model)
+
+    def _run_step(self, data: tuple[Any, ...], training: bool, traced: bool) -> Step:
+        model, framework = self.model, self.framework
         model.run_eagerly = not traced
         model.jit_compile = traced and self._jit_compile
         model.train_function = model.test_function = None
-        self._gradients.clear()
         model.reset_metrics()
-        run = model.train_on_batch if tracer.training else model.test_on_batch
-        logs = run(*tracer.batch.data(self.framework.feed), return_dict=True)
+        # Keras' own methods, since a keras-hub task's would preprocess the batch again.
+        run = getattr(framework.keras.Model, "train_on_batch" if training else "test_on_batch")
+        with (
+            disarmed(framework, self._held, self.trainable_weights) as given,
+            self._packing_as_fit("train_step" if training else "test_step"),
+        ):
+            logs = run(model, *data, return_dict=True)
+        gradients = {} if traced else {k: framework.backend.to_numpy(g) for k, g in given.items()}
         arrays = {name: np.asarray(value) for name, value in logs.items()}
         numbers = {name: float(v.mean()) for name, v in arrays.items() if v.dtype.kind in "iuf"}
         scored = self.metrics if any("loss" in name for name in numbers.keys() - {"loss"}) else {}
         losses = {name: v for name, v in numbers.items() if "loss" in name and name not in scored}
         metrics = {name: value for name, value in numbers.items() if name not in losses}
-        return Step(losses, metrics, dict(self._gradients))
+        return Step(losses, metrics, {k: sketch(g) for k, g in gradients.items() if g is not None})
+
+    @contextmanager
+    def _packing_as_fit(self, method: str) -> Iterator[None]:
+        """`train_on_batch` hands a step `(x, y, None)`, where it may well expect `(x, y)`."""
+        own = getattr(self.model, method)
+
+        def step(*arguments: Any) -> Any:  # On JAX, the state comes first.
+            return own(*arguments[:-1], as_fit_packs(*arguments[-1]))
+
+        if self.overrides(method):
+            vars(self.model)[method] = step
+        try:
+            yield
+        finally:
+            if vars(self.model).get(method) is step:
+                del vars(self.model)[method]
+                if getattr(self.model, method) != own:
+                    vars(self.model)[method] = own
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -152,37 +179,10 @@ class ModelSubject(Subject):
             yield
 
 
-def disarm_optimizers(
-    framework: Framework, owner: Any, gradients: dict[int, Array], weights: list[Any]
-) -> None:
-    """Have optimizers put their gradients in `gradients` and do nothing else."""
-
-    def apply(values: Any, variables: Any = None) -> None:
-        for gradient, variable in zip(values, variables or weights, strict=False):
-            numbers = None if gradient is None else framework.backend.to_numpy(gradient)
-            if numbers is not None:
-                gradients[id(variable)] = sketch(numbers)
-
-    def apply_gradients(pairs: Any, *_: Any, **__: Any) -> None:
-        apply(*zip(*pairs, strict=True))
-
-    def stateless_apply(own: Any, values: Any, trainable: Any) -> Any:
-        apply(values)
-        return trainable, own
-
-    def unscaled(value: Any) -> Any:
-        return value
-
-    kinds: tuple[type, ...] = (framework.keras.optimizers.Optimizer,)
-    if framework.is_keras_2:
-        kinds += (framework.keras.optimizers.legacy.Optimizer,)
-    for optimizer in reachable(owner):
-        if isinstance(optimizer, kinds):
-            vars(optimizer).update(
-                apply=apply,
-                apply_gradients=apply_gradients,
-                stateless_apply=stateless_apply,
-                scale_loss=unscaled,
-                get_scaled_loss=unscaled,
-                get_unscaled_gradients=unscaled,
-            )
+def as_fit_packs(x: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    """The `data` of a step. More than three items came from a dataset as they are."""
+    if sample_weight is not None:
+        return x, y, sample_weight
+    if y is not None:
+        return x, y
+    return (x,) if isinstance(x, (list, tuple)) and len(x) <= len(ROLES) else x

@@ -86,7 +86,10 @@ class LossSubject(ModelSubject):
 def loss_data(predictions: Any, targets: Any, weights: Any, hints: Hints) -> tuple[Batch, Hints]:
     """Predictions hold anything at padded steps, so the targets have to say where those are."""
     if predictions is None or targets is None:
-        raise UsageError("a loss needs data: pass predictions as x and padded targets as y")
+        raise UsageError(
+            "a loss needs data: pass predictions as x and padded targets as y. "
+            "For any other function, use `audit_function`"
+        )
     readings = [r for r in Reader(Batch.of(targets), hints).readings() if r.is_certain]
     real = readings[-1].real if readings else np.ones(np.shape(targets)[:2], bool)
     batch = Batch.of({"predictions": predictions, "mask": real}, targets, weights)

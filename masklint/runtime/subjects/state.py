@@ -50,10 +50,14 @@ def reachable(root: object) -> list[Any]:
     pending: list[Any] = [root]
     while pending:
         thing = pending.pop()
-        if id(thing) in found or not _holds_state(type(thing)):
+        if (
+            isinstance(thing, (int, float, str))
+            or id(thing) in found
+            or not holds_state(type(thing))
+        ):
             continue
         found[id(thing)] = thing
-        if _is_variable(thing):
+        if is_variable(thing):
             continue
         if type(thing).__name__ == "_DictWrapper":  # TensorFlow's proxy for a tracked dict.
             pending.append(thing.__wrapped__)
@@ -67,7 +71,7 @@ def reachable(root: object) -> list[Any]:
     return list(found.values())
 
 
-def _holds_state(kind: type) -> bool:
+def holds_state(kind: type) -> bool:
     if kind.__name__ in _WIRING:
         return False
     return issubclass(kind, (dict, list, set, tuple)) or any(
@@ -80,7 +84,7 @@ def _is_torch_tensor(kind: type) -> bool:
     return (kind.__module__, kind.__name__) == ("torch", "Tensor")
 
 
-def _is_variable(thing: object) -> bool:
+def is_variable(thing: object) -> bool:
     return any(
         base.__name__ == "Variable" or _is_torch_tensor(base) for base in type(thing).__mro__
     )
@@ -90,12 +94,12 @@ def _remember_variables(framework: Framework, objects: list[Any]) -> list[Undo]:
     undo: list[Undo] = []
     saved = set()
     # Keras variables first: the backend's variables inside them then need no second copy.
-    variables = sorted(filter(_is_variable, objects), key=lambda v: not hasattr(v, "_value"))
+    variables = sorted(filter(is_variable, objects), key=lambda v: not hasattr(v, "_value"))
     for variable in variables:
         storage = getattr(variable, "_value", variable)
         if storage is None or id(storage) in saved:
             continue
-        if framework.backend.name == "jax":
+        if framework.backend.name == "jax" and hasattr(variable, "assign"):
             undo.append(partial(variable.assign, np.array(storage)))
             continue
         saved.add(id(storage))
@@ -111,7 +115,7 @@ def _remember_variables(framework: Framework, objects: list[Any]) -> list[Undo]:
 
 def _remember_attributes(thing: Any) -> Iterator[Undo]:
     """Work on the base containers, since Keras' subclasses of them track what is added."""
-    if _is_variable(thing):
+    if is_variable(thing):
         return
     kind = type(thing)
     if hasattr(thing, "__dict__"):

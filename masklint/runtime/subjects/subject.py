@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,11 +56,14 @@ class Subject(ABC):
     modes: tuple[bool, ...] = (False, True)  # The values of `training` that it can be called with.
     is_whole = True  # False for a layer on its own, whose mask a later layer would need.
     fixed_length = False  # Whether it declares that it takes one length only.
+    takes_gradients = False  # Whether its own code may do so in any run.
+    without_loss = "there is no compiled loss"
 
     def __init__(self, framework: Framework, name: str, owner: Any) -> None:
         self.framework, self.name = framework, name
         self.owner = owner  # Everything that it can change is reached from here.
         self.weights = Weights(framework, [], [])
+        self.stand_ins: list[Intervention] = []  # Innermost in every run.
         self._saved: list[tuple[Any, Array]] = []
 
     @property
@@ -112,6 +115,9 @@ class Subject(ABC):
                 self._call(Tracer(self.framework, batch, self.modes[0], records=False))
                 return
 
+    def try_out(self, batches: Iterable[Batch]) -> None:  # noqa: B027
+        """Learn what only a first run can show. Call this only where its state is `preserved`."""
+
     def prepare(self) -> None:
         """Get ready for experiments. Call this only where its state is `preserved`."""
         self.weights = Weights(self.framework, self.trainable_weights, self.layers)
@@ -132,8 +138,9 @@ class Subject(ABC):
         return list({id(variable): variable for variable in own + states}.values())
 
     def forward(self, batch: Batch, training: bool, interventions: Sequence[Intervention]) -> Trace:
-        tracer = Tracer(self.framework, batch, training, interventions)
-        with self._running(tracer), self.framework.backend.without_gradients():
+        tracer = Tracer(self.framework, batch, training, [*self.stand_ins, *interventions])
+        cheaply = nullcontext if self.takes_gradients else self.framework.backend.without_gradients
+        with self._running(tracer), cheaply():
             self._call(tracer)
         assert tracer.root is not None
         return Trace(tracer.root)
@@ -145,14 +152,19 @@ class Subject(ABC):
         interventions: Sequence[Intervention],
         traced: bool = False,
     ) -> Step:
+        interventions = [*self.stand_ins, *interventions]
         tracer = Tracer(self.framework, batch, training, interventions, records=False)
         with self._running(tracer, traced):
             step = self._step(tracer, traced)
-        for variable, before in self._saved if training else ():
+        for variable, before in self._statistics() if training else ():
             now = self.framework.backend.to_numpy(variable)
             if before.dtype.kind == "f" and now is not None:
                 step.updates[id(variable)] = sketch(now - before)
         return step
+
+    def _statistics(self) -> list[tuple[Any, Array]]:
+        """The variables whose updates are compared, with their values before each run."""
+        return self._saved
 
     @abstractmethod
     def _call(self, tracer: Tracer) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import json
 import sys
 import traceback
@@ -17,7 +18,8 @@ import numpy as np
 
 from masklint.errors import UsageError
 from masklint.runtime.data.batch import ROLES
-from masklint.runtime.subjects.framework import NO_KERAS, import_keras
+from masklint.runtime.subjects.code import is_installed, source_place
+from masklint.runtime.subjects.framework import NO_KERAS, import_keras, is_from_keras
 
 _FRAMEWORKS = ("keras", "tf_keras", "tensorflow", "jax", "torch")
 
@@ -28,7 +30,21 @@ def load_model(target: str, custom_modules: Sequence[str]) -> Any:
         return _load_saved(_existing(target), modules)
     if target.endswith((".h5", ".hdf5", ".pkl", ".pickle")):
         raise UsageError(f"{target} cannot be loaded safely. Save the model as a .keras file")
-    return _evaluate(target, "model.py:build or model.keras", lambda thing: hasattr(thing, "built"))
+    return _evaluate(target, "train.py, model.py:build or model.keras", _is_ready_to_audit)
+
+
+def is_function(thing: Any) -> bool:
+    """Whether this is for `audit_function`: it can be called, and is no layer or loss of Keras."""
+    return callable(thing) and not any(map(is_from_keras, type(thing).__mro__))
+
+
+def _is_ready_to_audit(thing: Any) -> bool:
+    """What can be called with no arguments builds the thing to audit."""
+    try:
+        inspect.signature(getattr(thing, "forward", thing)).bind()
+    except (TypeError, ValueError):
+        return True
+    return not is_function(thing) or hasattr(thing, "trainable_variables")
 
 
 def load_data(target: str) -> tuple[Any, ...]:
@@ -43,31 +59,47 @@ def load_data(target: str) -> tuple[Any, ...]:
     return data
 
 
+def load_arguments(target: str, function: Any) -> tuple[Any, ...]:
+    """A function's batch. Arrays that are named after its parameters go to those."""
+    if target.endswith(".npz"):
+        data: Any = _read_npz(_existing(target))
+    else:
+        data = _evaluate(target, "model.py:sample or data.npz", lambda thing: not callable(thing))
+    if isinstance(data, dict):
+        names = list(inspect.signature(getattr(function, "forward", function)).parameters)
+        if set(names[: len(data)]) == set(data):
+            return tuple(data[name] for name in names[: len(data)])
+    if target.endswith(".npz"):
+        if all(name.startswith("arr_") for name in data):
+            return tuple(data.values())
+        return tuple(part for part in load_data(target) if part is not None)
+    return data if isinstance(data, tuple) else (data,)
+
+
 def _existing(path: str) -> Path:
     if not Path(path).is_file():
         raise UsageError(f"no such file: {path}")
     return Path(path)
 
 
-def _run(what: str, action: Callable[[], Any]) -> Any:
+def run_users_code(what: str, action: Callable[[], Any]) -> Any:
     """Run the user's code, and say in one line where it failed."""
     try:
         return action()
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, ImportError) and str(error.name).partition(".")[0] in _FRAMEWORKS:
+        if isinstance(error, ModuleNotFoundError) and error.name in _FRAMEWORKS:
             raise UsageError(NO_KERAS.format(error)) from error
         frames = traceback.extract_tb(error.__traceback__)
         places = [
-            f
-            for f in frames
-            if Path(f.filename).is_relative_to(Path.cwd())
-            and "site-packages" not in f.filename
-            and f.filename != __file__
+            source_place(f.filename, f.lineno) for f in frames if not is_installed(f.filename)
         ]
-        place = f" ({Path(places[-1].filename).name}:{places[-1].lineno})" if places else ""
-        raise UsageError(f"{what} raised {type(error).__name__}: {error}{place}") from error
+        if isinstance(error, SyntaxError) and error.filename:
+            places.append(source_place(error.filename, error.lineno))
+        text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+        place = f" ({places[-1]})" if places else ""
+        raise UsageError(f"{what} raised {type(error).__name__}: {text}{place}") from error
 
 
 def _import(name: str) -> ModuleType:
@@ -77,7 +109,9 @@ def _import(name: str) -> ModuleType:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     if not is_file:
-        imported: ModuleType = _run(f"importing {name}", lambda: importlib.import_module(name))
+        imported: ModuleType = run_users_code(
+            f"importing {name}", lambda: importlib.import_module(name)
+        )
         return imported
     path = Path(name).resolve()
     for module_name in (path.stem, str(path)):  # The second, if another module has that name.
@@ -90,7 +124,7 @@ def _import(name: str) -> ModuleType:
     assert spec and spec.loader
     loader, module = spec.loader, importlib.util.module_from_spec(spec)
     sys.modules[module_name] = module
-    _run(f"importing {name}", lambda: loader.exec_module(module))
+    run_users_code(f"importing {name}", lambda: loader.exec_module(module))
     return module
 
 
@@ -103,7 +137,11 @@ def _evaluate(target: str, expected: str, is_ready: Callable[[Any], bool]) -> An
     if not hasattr(module, name):
         raise UsageError(f"{source} defines no `{name}`")
     thing = getattr(module, name)
-    return thing if is_ready(thing) and not isinstance(thing, type) else _run(f"{target}()", thing)
+    return (
+        thing
+        if is_ready(thing) and not isinstance(thing, type)
+        else run_users_code(f"{target}()", thing)
+    )
 
 
 def _load_saved(path: Path, modules: list[ModuleType]) -> Any:
@@ -113,6 +151,8 @@ def _load_saved(path: Path, modules: list[ModuleType]) -> Any:
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, OSError) as error:
         raise UsageError(f"{path} is not a Keras model file") from error
     keras = import_keras("tf_keras" if version.startswith("2.") else "keras")
+    if keras.__version__.startswith("3."):
+        importlib.import_module("masklint.layers")  # A repaired model holds them.
     # Only what the named modules define: the file must not get at everything they import.
     custom = {
         name: thing
@@ -145,15 +185,19 @@ def _loading_problem(error: BaseException) -> str:
     return text[:300]
 
 
-def _load_arrays(path: Path) -> tuple[Any, ...]:
-    """Arrays are named `x`, `y` and `sample_weight`, or `x.tokens` for a dict, `x.0` for a list."""
+def _read_npz(path: Path) -> dict[str, Any]:
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
+            return dict(archive)
     except (ValueError, OSError, EOFError, TypeError, zipfile.BadZipFile) as error:
         raise UsageError(
             f"{path} is not an .npz file of plain arrays (pickles are not loaded)"
         ) from error
+
+
+def _load_arrays(path: Path) -> tuple[Any, ...]:
+    """Arrays are named `x`, `y` and `sample_weight`, or `x.tokens` for a dict, `x.0` for a list."""
+    arrays = _read_npz(path)
     unnamed = {f"arr_{index}": role for index, role in enumerate(ROLES)}
     parts: dict[str, dict[str, Any]] = {role: {} for role in ROLES}
     for name, array in arrays.items():
