@@ -137,7 +137,7 @@ def test_an_ignored_finding_is_listed_and_the_checks_behind_it_run():
 
 def test_gradients_are_checked_behind_an_ignored_layer():
     root = case("root_of_zeroed_steps")[0].get_layer("length")
-    model = stack(root, layers.GlobalMaxPooling1D(name="top"))
+    model = stack(root, layers.Lambda(lambda x: ops.mean(x, 1), (8,), name="top"))
     report = masklint.audit(model, tokens(), CLASSES, ignore=["MSK404:top"])
     assert [(f.code, f.severity) for f in report.findings] == [
         ("MSK407", "error"),

@@ -55,7 +55,7 @@ def with_axes(
         own = [reading for reading in readings if reading.field == field.name]
         if field.role not in roles:
             return replace(field, axes={}, length_of=None)
-        if field.array[0].size == 1:
+        if field.array[:1].size == 1:
             return replace(field, axes={}, length_of=_length_of(field.array, axes))
         found = ties[field.name] | _followed(field, axes, ties[field.name], tying)
         return replace(field, axes=found, own_real=_own_real(field, own, readings), length_of=None)
@@ -72,7 +72,7 @@ def with_axes(
 
 def _is_mask_or_lengths(batch: Batch, name: str) -> bool:
     [array] = [field.array for field in batch.fields if field.name == name]
-    return bool(array[0].size == 1 or is_binary(array))
+    return bool(array[:1].size == 1 or is_binary(array))
 
 
 def _tied_by_width(field: Field, axes: list[Axis], index: int) -> Field:

@@ -148,7 +148,7 @@ class Reader:
     def _masks(self, field: Field, found: list[Reading]) -> Iterator[Reading]:
         """The readings of an input that is a mask, told by its name or by what it agrees with."""
         array, name = field.array, self.hints.name_of(field)
-        if array.ndim < 2 or array[0].size < 2 or not is_binary(array):
+        if array.ndim < 2 or array[:1].size < 2 or not is_binary(array):
             return
         marked = array.astype(bool)
         for real, padding in ((marked, "false"), (~marked, "true")):
@@ -171,7 +171,7 @@ class Reader:
 
     def _lengths(self, field: Field, found: list[Reading]) -> Iterator[Reading]:
         array = field.array
-        if array[0].size != 1 or array.dtype.kind not in "iu" or array.min() < 0:
+        if array[:1].size != 1 or array.dtype.kind not in "iu" or array.min() < 0:
             return
         lengths = array.reshape(-1, 1)
         is_named = LENGTHS_NAME.search(self.hints.name_of(field))

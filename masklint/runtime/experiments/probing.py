@@ -235,7 +235,7 @@ class _Prober:
         """Whether the model puts out the target's numbers themselves, and not scores for them."""
         with suppress(RunFailed):
             outputs = Lab(self.subject, rows).mixed.trace(self.subject.modes[0]).root.outputs
-            return any(math.prod(s.shape[1:]) == target.array[0].size for s in outputs)
+            return any(math.prod(s.shape[1:]) == target.array[:1].size for s in outputs)
         return False
 
     def _add_suspicion(

@@ -31,7 +31,7 @@ from masklint.runtime.subjects.subject import RunFailed
 def missing_labels(data: Batch) -> Iterator[tuple[Field, Array, Any]]:
     """Each target of one number a row that has a marker in some rows, with those rows."""
     for field in data.targets:
-        if field.array[0].size == 1 and len(data) > 1:
+        if field.array[:1].size == 1 and len(data) > 1:
             signs = signs_in(field.array.reshape(1, -1), 1, (), None)
             for sign in (sign for sign in signs[:3] if sign.is_marker and sign.value != 0):
                 yield field, sign.filled[0], sign.value
