@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 __version__ = "0.1.0"
-__all__ = ["audit"]
+__all__ = ["audit", "audit_function"]
 
 TYPE_CHECKING = False  # Spares `import masklint` the cost of `typing`.
 if TYPE_CHECKING:
-    from masklint.runtime import audit
+    from masklint.runtime import audit, audit_function
 else:
 
     def __getattr__(name: str) -> object:
         """Load the parts that need Keras on first use, so that the linter runs without it."""
         from importlib import import_module
 
-        if name == "audit":
-            return import_module("masklint.runtime").audit
+        if name in __all__:
+            return getattr(import_module("masklint.runtime"), name)
         if name in ("layers", "losses", "testing"):
             return import_module(f"masklint.{name}")
         raise AttributeError(f"module 'masklint' has no attribute {name!r}")
