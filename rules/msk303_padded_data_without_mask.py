@@ -71,16 +71,21 @@ def check(trace: Trace) -> Iterator[Report]:
         is_later = isinstance(layer, Builtin) and layer.name != "Embedding" and not is_first
         if is_later and layer.site and trace.is_here(layer.site):
             yield Witness(layer.site.span, Excuse.FULL)
-    reported: set[object] = set()
+    found = []
     for entry, mixings in trace.unmasked_entries.items():
         inputs = {source for mixing in mixings for source in mixing.operand.inputs}
         models = {id(model) for model in trace.all(Wiring) if model.inputs & inputs}
-        if models & reported:
-            continue
-        report = _seen(entry, mixings) or _likely(trace, entry, mixings)
-        if report:
+        if report := _seen(entry, mixings) or _likely(trace, entry, mixings):
+            found.append((report, models))
+    reported: set[int] = set()
+    for report, models in sorted(found, key=lambda pair: _rank(pair[0])):
+        if not models & reported:  # A model with several inputs is reported at the worst of them.
             reported |= set() if isinstance(report, Witness) else models
             yield report
+
+
+def _rank(report: Report) -> int:
+    return int(report.severity == "warning") if isinstance(report, Finding) else 2
 
 
 def _seen(entry: Site, mixings: list[Mixing]) -> Report | None:
@@ -111,6 +116,8 @@ def _likely(trace: Trace, entry: Site, mixings: list[Mixing]) -> Suspicion | Non
     """Ids are nearly always padded. Frames may come in windows of one length."""
     state = mixings[0].operand.attached
     is_ids = isinstance(state, Unmasked) and state.layer == "Embedding"
+    if not is_ids and trace.may_have_keras_masks(trace.module):
+        return None  # It may well be a part of a model that makes its mask further up.
     telling = [
         one
         for one in mixings

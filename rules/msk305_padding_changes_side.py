@@ -21,7 +21,8 @@ model.fit(pad_sequences(rows, 3, "float32", "post"), keras.ops.array([[2.0]]), v
 print(model.predict(pad_sequences(rows, 3, "float32"), verbose=0))  # 0.0
 ```
 
-It is an error when both kinds of data are seen to reach the model.
+It is an error when both kinds of data are seen to reach the model. It is a warning when the model
+is saved to a file, and the code that loads a file of that name pads on the other side.
 
 ## Fix
 
@@ -39,13 +40,17 @@ When you compare the two sides on purpose.
 
 from collections.abc import Iterator
 
+from masklint.analysis.facts.origins import Padding
+from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import Way
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding
-from masklint.finding import Finding
+from masklint.analysis.neighbours import Neighbours
+from masklint.finding import Finding, Note
 
 ACROSS_FILES = True
 _OPTIONS: dict[str | None, str] = {"left": "pre", "right": "post"}
+_OTHER_SIDE = "this pads on the other side"
 _BLIND_TO_ORDER = (Way.SUM, Way.MEAN, Way.MAX, Way.MIN)
 
 
@@ -58,17 +63,27 @@ def check(trace: Trace) -> Iterator[Finding]:
             sides = {padding.side for padding in trained}
             other = next((one for one in paddings if one.use and one.side not in sides), None)
             if trained and other:
-                yield finding(
-                    other.site if trace.is_here(other.site) and trace.is_here(entry) else entry,
-                    f"the model is trained with padding on the {trained[0].side}, "
-                    f"and used with it on the {other.side}",
-                    is_error=other.is_certain and trained[0].is_certain,
-                    label="the model has no mask, so the side matters",
-                    effect="The model is given input of a kind that it never saw in training.",
-                    advice=f'Pad with `padding="{_OPTIONS[trained[0].side]}"` everywhere.',
-                    notes=[
-                        trained[0].site.note("the training data is padded here"),
-                        other.site.note("this pads on the other side"),
-                    ],
-                )
+                is_here = trace.is_here(other.site) and trace.is_here(entry)
+                note = other.site.note(_OTHER_SIDE)
+                is_error = other.is_certain and trained[0].is_certain
+                yield _finding(other.site if is_here else entry, trained[0], note, is_error)
                 break
+            if len(sides) == 1:
+                served = Neighbours(trace.module, trace.project).paddings_after_loading()
+                if served and all(one.side and one.side not in sides for one in served):
+                    note = served[0].note._replace(text=_OTHER_SIDE)
+                    yield _finding(entry, trained[0], note, is_error=False)
+                    break
+
+
+def _finding(place: Site, trained: Padding, other: Note, is_error: bool) -> Finding:
+    return finding(
+        place,
+        f"the model is trained with padding on the {trained.side}, "
+        f"and used with it on the {'left' if trained.side == 'right' else 'right'}",
+        is_error=is_error,
+        label="the model has no mask, so the side matters",
+        effect="The model is given input of a kind that it never saw in training.",
+        advice=f'Pad with `padding="{_OPTIONS[trained.side]}"` everywhere.',
+        notes=[trained.site.note("the training data is padded here"), other],
+    )

@@ -14,20 +14,27 @@ from functools import cached_property
 from typing import NamedTuple
 
 from masklint.analysis.facts.origins import Side
-from masklint.analysis.index.outline import Class, Import, Module
+from masklint.analysis.index.outline import Import, Module
 from masklint.analysis.index.project import Project
+from masklint.analysis.keras.table import LAYERS, Job
 from masklint.analysis.operations.registry import OPERATIONS, PADS
 from masklint.finding import Note
 
 _MAX_FILES = 12
 _PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "TextVectorization"]
 _BY_HAND = (
-    r"\] *\* *(?:\(|\w*pad)|\.pad\(|:[^\]\n]*(?:len\(|shape\[0).*\] *= *\w|-len\(.*\] *= *\w"
+    r"\] *\* *(?:\(|\w*pad|\w+ *\+)|\+=? *\[[^\]\n]*\] *\*|\.pad\("
+    r"|:[^\]\n]*(?:len\(|shape\[0).*\] *= *\w|-len\(.*\] *= *\w"
     r"|padding *= *(?:True|.max_len|.longest)"
 )
 _IMPORT = re.compile(r"(?m)^ *(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
-_FEEDS = (".fit(", ".fit_generator(", ".train_on_batch(", "GradientTape", ".predict(", ".search(")
+_TRAINS = (".fit(", ".fit_generator(", ".train_on_batch(", "GradientTape", "tuner.search(")
+_KEEP_TO_ONE_STEP = (Job.BASE, Job.PROJECT, Job.ACTIVATE, Job.KEEP_ZERO, Job.SHIFT, Job.MERGE)
+_MAY_MEET_PADDING = [f"{name}(" for name, one in LAYERS.items() if one.job not in _KEEP_TO_ONE_STEP]
 _BUILDS_MODEL = re.compile(r"\b(Embedding|LSTM|GRU|Conv1D)\(")
+_READS = r"\b(loads?|loadtxt|open|read_pickle|read_csv|File)\("
+_WRITES = r"\b(dump|save(z|z_compressed|txt)?|to_pickle|to_csv|write|create_dataset)\("
+_SAVED = r"""[/"']([\w.-]+\.(?:keras|h5|hdf5))["']"""
 _SIDES: dict[object, Side] = {"pre": "left", "post": "right"}
 
 
@@ -112,12 +119,13 @@ class Neighbours:
         return any(name in module.source.code for name in _PADDERS)
 
     def _feeds(self, path: str) -> bool:
-        if not any(map(self._project.code_at(path).__contains__, _FEEDS)):
+        """Whether it trains a model, or pads data and asks one. Tests seldom use real data."""
+        code = self._project.code_at(path)
+        if not any(map(code.__contains__, (*_TRAINS, ".predict("))) or _is_test(path):
             return False
-        scopes = (one for module in self._parsed([path]) for one in (module, *module.scopes))
-        return any(
-            word in one.code for one in scopes if not isinstance(one, Class) for word in _FEEDS
-        )
+        code = _without_docstrings(code)
+        asks = ".predict(" in code and any(map(code.__contains__, ("pad", *_PADDERS)))
+        return asks or any(map(code.__contains__, _TRAINS))
 
     @cached_property
     def _program(self) -> list[str]:
@@ -125,6 +133,8 @@ class Neighbours:
         own = self._module.path
         paths = [own, *self._importers_of(own)]
         feeders = list(filter(self._feeds, paths))
+        if not feeders and ".compile(" in self._project.code_at(own):  # A helper may call `fit`.
+            feeders = [own] * any(map(self._feeds, dict.fromkeys(self._imports_of(own))))
         paths += [one for path in feeders[:4] if path != own for one in self._importers_of(path)]
         return list(dict.fromkeys(paths))[:_MAX_FILES] if feeders else []
 
@@ -147,24 +157,37 @@ class Neighbours:
         }
 
     def paddings(self) -> list[NearbyPadding]:
+        code = _without_docstrings(self._module.source.code)
+        if not any(map(code.__contains__, _MAY_MEET_PADDING)):
+            return []
         if not self._program:
             return self._paddings_of([self._module.path], by_hand_too=False)
-        imported = (one for path in self._program for one in self._imports_of(path))
-        found = self._paddings_of([*self._program, *imported], by_hand_too=True)
+        paths = [*self._program, *(one for path in self._program for one in self._imports_of(path))]
+        found = self._paddings_of(paths, by_hand_too=True)
         if any(not one.is_for_one_row for one in found):
             return found
-        if any(
-            re.search(r"\bload\w*\(|read_pickle", self._project.code_at(one))
-            for one in self._program
-        ):
+        if any(re.search(_READS, self._project.code_at(one)) for one in paths):
             # A script beside this one may pad the data and save it.
             folder = os.path.dirname(self._module.path)
             for path in self._mentioning("pad_sequences"):
                 code = self._project.code_at(path) if os.path.dirname(path) == folder else ""
-                if re.search(
-                    r"\b(dump|savez?|savez_compressed|to_pickle)\(", code
-                ) and not _BUILDS_MODEL.search(code):
+                if re.search(_WRITES, code) and not _BUILDS_MODEL.search(code):
                     found += self._paddings_of([path], by_hand_too=False)
+        return found
+
+    def paddings_after_loading(self) -> list[NearbyPadding]:
+        """How data is padded by the code that loads a model which this program saves."""
+        own, project = self._module.path, self._project
+        names = {
+            name for path in self._program for name in re.findall(_SAVED, project.code_at(path))
+        }
+        found: list[NearbyPadding] = []
+        for path in (own, *self._mentioning("load_model")) if names else ():
+            code = project.code_at(path)
+            if "load_model(" in code and names.intersection(re.findall(_SAVED, code)):
+                paddings = self._paddings_of([path], by_hand_too=False)
+                trains = ".fit" in code  # Then only what is padded row by row can be for use.
+                found += (one for one in paddings if one.is_for_one_row or not trains)
         return found
 
     def _paddings_of(self, paths: list[str], by_hand_too: bool) -> list[NearbyPadding]:
@@ -183,6 +206,14 @@ class Neighbours:
         return found
 
 
+def _is_test(path: str) -> bool:
+    return re.fullmatch(r"test_\w+\.py|\w+_test\.py", os.path.basename(path)) is not None
+
+
+def _without_docstrings(code: str) -> str:
+    return "".join(code.split('"""')[::2])
+
+
 def _paddings_in(module: Module, pattern: str) -> Iterator[NearbyPadding]:
     code = module.source.code
     lines = {code.count("\n", 0, found.start()) + 1 for found in re.finditer(pattern, code)}
@@ -192,7 +223,7 @@ def _paddings_in(module: Module, pattern: str) -> Iterator[NearbyPadding]:
         if isinstance(node, ast.expr | ast.stmt):
             if lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1)):
                 continue
-            padding = _as_padding(node)
+            padding = _as_padding(node, code)
             if padding:
                 note = Note(module.path, module.source.span_of(node), "the data is padded here")
                 yield NearbyPadding(note, *padding)
@@ -200,7 +231,7 @@ def _paddings_in(module: Module, pattern: str) -> Iterator[NearbyPadding]:
         pending += reversed(list(ast.iter_child_nodes(node)))
 
 
-def _as_padding(node: ast.AST) -> tuple[Side | None, bool] | None:
+def _as_padding(node: ast.AST, code: str) -> tuple[Side | None, bool] | None:
     if isinstance(node, ast.Call):
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         options = {
@@ -229,14 +260,14 @@ def _as_padding(node: ast.AST) -> tuple[Side | None, bool] | None:
             and options.get("return_tensors") != "pt"
         ):
             return "right", False
-        if (name == "extend" and node.args and _is_filler(node.args[0])) or (
+        if (name == "extend" and node.args and _is_filler(node.args[0], code)) or (
             name == "pad" and len(node.args) > 1 and _makes_up_length(node.args[1])
         ):
             return "right" if name == "extend" else None, False
     elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        if _is_filler(node.left) != _is_filler(node.right):
-            return "left" if _is_filler(node.left) else "right", False
-    elif isinstance(node, ast.AugAssign) and _is_filler(node.value):
+        if _is_filler(node.left, code) != _is_filler(node.right, code):
+            return "left" if _is_filler(node.left, code) else "right", False
+    elif isinstance(node, ast.AugAssign) and _is_filler(node.value, code):
         return "right", False
     elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript):
         # As in `batch[row, : len(steps)] = steps`.
@@ -252,14 +283,16 @@ def _as_padding(node: ast.AST) -> tuple[Side | None, bool] | None:
     return None
 
 
-def _is_filler(node: ast.AST) -> bool:
+def _is_filler(node: ast.AST, code: str) -> bool:
     """`[value] * (length - len(row))`"""
     if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)):
         return False
     items, count = (
         (node.left, node.right) if isinstance(node.left, ast.List) else (node.right, node.left)
     )
-    is_named = isinstance(count, ast.Name) and "pad" in count.id.lower()
+    is_named = isinstance(count, ast.Name) and (
+        "pad" in count.id.lower() or bool(re.search(rf"\b{count.id} *= *[^\n]*- *\(?len\(", code))
+    )
     return (
         isinstance(items, ast.List)
         and len(items.elts) == 1

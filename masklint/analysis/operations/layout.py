@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Sequence
 
 from masklint.analysis.facts.events import Pick, Unpacking
@@ -253,7 +254,7 @@ def reshape(tensor: Tensor, target: Value, site: Site, by: str = "") -> Tensor:
         flat = shape.with_axes([steps, FEATURES])._replace(rank=None)
         return laid_out(tensor, flat, site, Fate.UNTRACKED)
     elif len(sizes) == 2 and number(sizes[1]) == -1 and tensor.is_sequence and len(own) > 2:
-        return flatten(tensor, site, by)
+        return lost(tensor, site) if _joins_rows_and_steps(site) else flatten(tensor, site, by)
     else:
         return lost(tensor, site)
     axes = [
@@ -261,6 +262,15 @@ def reshape(tensor: Tensor, target: Value, site: Site, by: str = "") -> Tensor:
         for p in range(len(sizes))
     ]
     return laid_out(tensor, Shape().with_axes(axes), site)
+
+
+def _joins_rows_and_steps(site: Site) -> bool:
+    """`reshape(x, [rows * steps, -1])` keeps each step to itself."""
+    lists = (
+        getattr(node, "elts", None) or getattr(node, "args", ()) for node in ast.walk(site.node)
+    )
+    firsts = (sizes[-2] for sizes in lists if isinstance(sizes, list) and len(sizes) > 1)
+    return any(isinstance(size, ast.BinOp) and isinstance(size.op, ast.Mult) for size in firsts)
 
 
 def flatten(tensor: Tensor, site: Site, by: str) -> Tensor:

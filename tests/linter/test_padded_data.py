@@ -1,0 +1,136 @@
+"""Padded data is followed across a project's files, and layers are judged by their callers."""
+
+import pytest
+
+HEAD = "import keras\nimport numpy as np\nfrom keras import layers, ops\n"
+MODEL = "keras.Sequential([layers.Embedding(9, 4), layers.LSTM(4), layers.Dense(1)])"
+NET = f"{HEAD}def build():\n    return {MODEL}\n"
+PADDED = "keras.utils.pad_sequences(rows, padding='post')"
+BLOCK = (
+    f"{HEAD}class Block(layers.Layer):\n"
+    "    def call(self, x, mask):\n        return x * ops.cast(mask, 'float32')[..., None]\n"
+)
+
+
+def found(project, files, *options):
+    for name, code in files.items():
+        project.write(name, code)
+    return [(f["path"], f["code"], f["severity"]) for f in project.findings(*options)]
+
+
+def test_data_is_followed_through_three_files_whichever_is_named(project):
+    files = {
+        "data.py": f"{HEAD}def load(rows):\n    return {PADDED}\n",
+        "net.py": NET,
+        "train.py": "from data import load\nfrom net import build\nbuild().fit(load(rows), y)\n",
+    }
+    assert found(project, files) == found(project, {}, "net.py") == [("net.py", "MSK303", "error")]
+    assert project.findings()[0]["related"][0]["path"] == "data.py"
+    project.write("train.py", "from net import build\nbuild().fit(windows, y)\n")
+    assert project.codes("net.py") == []  # The cache has noticed.
+
+
+@pytest.mark.parametrize(
+    "padding",
+    [
+        "row + [0] * (width - len(row))",
+        "[0] * missing + row",
+        "np.pad(row, (0, width - len(row)))",
+    ],
+)
+def test_padding_by_hand_is_a_warning(project, padding):
+    helper = f"def fill(row, width):\n    missing = width - len(row)\n    return {padding}\n"
+    script = f"{HEAD}{helper}model = {MODEL}\nmodel.fit(table['x'], y)\n"
+    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")]
+
+
+@pytest.mark.parametrize("saving", ["np.save('x.npy', x)", "open('x.txt', 'w').write(str(x))"])
+def test_data_that_a_script_beside_it_saves_is_a_warning(project, saving):
+    files = {
+        "prepare.py": f"{HEAD}x = {PADDED}\n{saving}\n",
+        "train.py": f"{HEAD}model = {MODEL}\nmodel.fit(np.load(path), y)\n",
+    }
+    assert found(project, files) == [("train.py", "MSK303", "warning")]
+
+
+def test_a_helper_in_another_file_may_do_the_training(project):
+    files = {
+        "tools.py": f"{HEAD}def train(model, rows, y):\n    model.fit({PADDED}, y)\n",
+        "main.py": f"{HEAD}from tools import train\nmodel = {MODEL}\n"
+        "model.compile(loss='mse')\ntrain(model, rows, y)\n",
+    }
+    assert [one[:2] for one in found(project, files)] == [("main.py", "MSK303")]
+
+
+def test_a_model_with_two_inputs_is_reported_once_at_the_worse(project):
+    script = f"""{HEAD}
+left, right = keras.Input((None,)), keras.Input((None,))
+first = layers.GRU(4)(layers.Embedding(9, 4)(left))
+second = layers.GRU(4)(layers.Embedding(9, 4)(right))
+model = keras.Model([left, right], layers.Add()([first, second]))
+model.fit([keras.utils.pad_sequences(rows), {PADDED}], y)
+"""
+    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "error")]
+
+
+def test_a_part_of_a_masked_model_is_not_reported(project):
+    script = f"""{HEAD}
+def attention_block():
+    x = keras.Input((None, 4))
+    return keras.Model(x, layers.MultiHeadAttention(1, 4)(x, x))
+embedding = layers.Embedding(9, 4, mask_zero=True)
+assemble(embedding, attention_block()).fit({PADDED}, y)
+"""
+    assert found(project, {"train.py": script}) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "codes"),
+    [("a", "pre", ["MSK303", "MSK305"]), ("a", "post", ["MSK303"]), ("b", "pre", ["MSK303"])],
+)
+def test_a_saved_model_is_served_with_padding_on_the_other_side(project, name, side, codes):
+    files = {
+        "train.py": f"{HEAD}model = {MODEL}\nmodel.fit({PADDED}, y)\nmodel.save('out/a.keras')\n",
+        "serve.py": f"{HEAD}model = keras.models.load_model('{name}.keras')\n"
+        f"model.predict(keras.utils.pad_sequences([row], 8, padding='{side}'))\n",
+    }
+    assert [code for _, code, _ in found(project, files)] == codes
+
+
+def test_a_layer_is_harmless_once_every_caller_hands_it_the_mask(project):
+    assert found(project, {"block.py": BLOCK}) == [("block.py", "MSK101", "warning")]
+    caller = (
+        f"{HEAD}from block import Block\n"
+        "def encode(ids):\n    return Block()(layers.Embedding(9, 4)(ids), ids != 0)\n"
+    )
+    assert found(project, {"net.py": caller}) == []
+    assert "Not shown: 1 layer" in project.run("check").err
+    assert found(project, {}, "--pedantic") == [("block.py", "MSK101", "warning")]
+
+
+@pytest.mark.parametrize(
+    ("line", "codes"),
+    [
+        ("", ["MSK301"]),
+        ("# model.fit_generator(batches)", ["MSK301"]),
+        ("model.fit_generator(batches)", []),
+        ("from keras.layers.core import Dense", []),
+        ("optimizer = keras.optimizers.Adam(lr=0.1)", []),
+    ],
+)
+def test_code_that_only_runs_on_keras_2_gets_no_word_of_keras_3(project, line, codes):
+    stack = "layers.Masking(), layers.GRU(4, return_sequences=True), layers.GRU(4)"
+    script = (
+        f"import keras\nfrom keras import layers\nmodel = keras.Sequential([{stack}])\n{line}\n"
+    )
+    assert [code for _, code, _ in found(project, {"net.py": script})] == codes
+
+
+def test_steps_that_are_laid_out_as_rows_are_not_mixed(project):
+    script = f"""{HEAD}
+def scores(ids, rows, steps):
+    x = layers.Embedding(9, 4, mask_zero=True)(ids) * 2
+    return ops.reshape(x, [rows * steps, -1])
+"""
+    assert found(project, {"net.py": script}) == []
+    assert found(project, {"net.py": script.replace("rows * steps", "rows")}) != []
