@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from masklint.runtime.data.batch import Array
+from masklint.runtime.subjects.jax_shortcuts import with_shortcuts
 
 Tensor = Any  # Of whichever library is in use.
 
@@ -133,7 +134,7 @@ class Jax(Backend):
 
     @contextmanager
     def eagerly(self) -> Iterator[None]:
-        with self.library.disable_jit():
+        with self.library.disable_jit(), with_shortcuts(self.library):
             yield
 
     @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -91,16 +91,31 @@ def _mixture_gap(lab: Lab, training: bool) -> float:
     tolerance, size = lab.unpadding().precision.tolerance, max(len(batch), 3)
     rows_interact = any(results_gap(lab.mixing(row), training) > tolerance for row in (0, long))
 
-    def loss(rows: list[int]) -> float:
-        return lab.run(batch.take(rows)).step(training).total_loss
+    @cache
+    def loss(short: int, order: int = 1) -> float:
+        rows = ([0] * short + [long] * (size - short))[::order]
+        is_known = len(set(rows)) == 1 and size == len(batch)
+        return (
+            (lab.copies(rows[0]) if is_known else lab.run(batch.take(rows)))
+            .step(training)
+            .total_loss
+        )
 
     try:
-        losses = [loss([0] * short + [long] * (size - short)) for short in range(size + 1)]
-        swapped = gap(losses[1], loss([long] * (size - 1) + [0]))
+        if (
+            has_steps
+            and not rows_interact
+            and (swapped := gap(loss(1), loss(1, -1))) > 10 * tolerance
+        ):
+            return swapped
+        # The usual averages need no further runs: by row, or by step.
+        for weight in (1, *(axis.lengths[0] / axis.lengths[long] for axis in batch.axes)):
+            average = np.average([loss(size), loss(0)], weights=[weight, size - 1])
+            if gap(average, loss(1)) <= tolerance:
+                return 0.0
+        losses = [loss(short) for short in range(size + 1)]
     except RunFailed:
         return 0.0  # It takes one batch size only.
-    if has_steps and not rows_interact and swapped > 10 * tolerance:
-        return swapped
     return max(_jump_at_end(losses, tolerance), _jump_at_end(losses[::-1], tolerance))
 
 
