@@ -45,6 +45,19 @@ def cast_for(layer: Any, arguments: Any) -> Any:
     )
 
 
+def blank_output(layer: Any, outputs: Tensor) -> float:
+    """What `layer` gives at padded steps: 0, or equal shares if it ends in a softmax.
+
+    A cross-entropy divides probabilities by their sum, so zeros would make the whole loss NaN.
+    """
+    while inner := getattr(layer, "layers", None) or getattr(layer, "layer", None):
+        layer = inner[-1] if isinstance(inner, list) else inner
+    is_softmax = getattr(layer, "activation", None) is keras.activations.softmax
+    return (
+        1 / (outputs.shape[-1] or 1) if is_softmax or isinstance(layer, keras.layers.Softmax) else 0
+    )
+
+
 @contextmanager
 def temporarily(layer: Any, **attributes: object) -> Iterator[None]:
     before = {name: getattr(layer, name) for name in attributes}

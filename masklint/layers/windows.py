@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from masklint.layers.base import MaskedLayer, saveable, with_mask
+from masklint.layers.base import MaskedLayer, blank_output, saveable, with_mask
 from masklint.layers.steps import (
     Tensor,
     lengths,
@@ -94,6 +94,8 @@ class _AlongSteps(MaskedLayer):
             outputs = self._run_keeping_steps(inputs, mask)
         else:
             outputs, mask = self._run_resizing(inputs, mask, resize)
+        if blank := blank_output(self, outputs):
+            outputs = select(outputs, mask, blank)
         return with_mask(self._channels_last(outputs), mask)
 
     def _run_keeping_steps(self, inputs: Tensor, mask: Tensor) -> Tensor:

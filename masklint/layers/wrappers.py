@@ -7,7 +7,15 @@ from typing import Any
 import keras
 from keras import ops, tree
 
-from masklint.layers.base import MaskedLayer, cast_for, mask_of, saveable, temporarily, with_mask
+from masklint.layers.base import (
+    MaskedLayer,
+    blank_output,
+    cast_for,
+    mask_of,
+    saveable,
+    temporarily,
+    with_mask,
+)
 from masklint.layers.masking import ReadMask
 from masklint.layers.recurrent import is_recurrent, ready_for_mask, sequence_mask_after
 from masklint.layers.steps import Tensor, agree, at_rank, covering, select
@@ -66,7 +74,8 @@ class KeepMask(MaskedLayer, keras.layers.Wrapper):  # type: ignore[misc]
             return outputs
         mask = self._output_mask(first, mask)
         # A recurrent layer repeats its last output at padded steps, and models rely on that.
-        first = first if is_recurrent(self.layer) else select(first, mask)
+        if not is_recurrent(self.layer):
+            first = select(first, mask, blank_output(self, first))
         return tree.pack_sequence_as(outputs, [with_mask(first, mask), *rest])
 
     def _zeroed(self, value: Any, mask: Tensor | None) -> Any:
@@ -146,7 +155,7 @@ class TimeDistributed(MaskedLayer, keras.layers.TimeDistributed):  # type: ignor
         if rank > 2 and inner_mask is not None:
             inner_mask = ops.reshape(inner_mask, (batch, steps, *ops.shape(inner_mask)[1:]))
             output_mask = output_mask & at_rank(inner_mask, rank)
-        return with_mask(select(outputs, sentences), output_mask)
+        return with_mask(select(outputs, sentences, blank_output(self, outputs)), output_mask)
 
     def _real(self, inputs: Tensor, mask: Tensor | None) -> Tensor | None:
         """The incoming mask, joined with one that the wrapped layer makes from the inputs."""
