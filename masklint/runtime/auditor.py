@@ -63,6 +63,7 @@ class Options:
     batch_size: int | None = None  # These two as in `fit`.
     class_weight: Mapping[int, float] | None = None
     is_preprocessed: bool = False  # Whether a keras-hub task's preprocessor has had the data.
+    for_repair: bool = False
 
     @classmethod
     def of(
@@ -259,7 +260,13 @@ def examine(
             return report, None
         lab = Lab(subject, padding.rows)
         investigation = Investigation(
-            lab, padding, no_loss is None, options.ignored, options.progress, options.most_causes
+            lab,
+            padding,
+            no_loss is None,
+            options.ignored,
+            options.progress,
+            options.most_causes,
+            options.for_repair,
         )
         investigation.carry_out()
         summarise(investigation, no_loss, report)

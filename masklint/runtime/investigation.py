@@ -51,6 +51,7 @@ class Investigation:
     ignored: Ignored
     progress: Callable[[str], None]
     most_causes: int = MOST_CAUSES
+    for_repair: bool = False
 
     causes: list[Cause] = field(default_factory=list)
     cures: list[Cure] = field(default_factory=list)
@@ -61,13 +62,16 @@ class Investigation:
     excused: Mending = field(default_factory=Mending)  # For layers that go by position alone.
     _excuses: list[Check | Note] = field(default_factory=list)
     _blamed: set[CallKey] = field(default_factory=set)  # Readers with no cure.
+    _tried: Lab | None = None  # Its runs serve the next round, which saves making them again.
     _seen: list[object] = field(default_factory=list)
 
     def carry_out(self) -> None:
         mending: Mending | None = self.lab.mending
         with suppress(_Stop):
             while mending is not None and len(self.causes) < self.most_causes:
-                mending = self._round(self.lab.mended(mending))
+                tried = self._tried
+                is_usable = tried and tried.batch is self.lab.batch and not tried.draw
+                mending = self._round((tried if tried and is_usable else self.lab).mended(mending))
             self.is_complete = mending is None
         self.remarks += self._excuses
 
@@ -114,13 +118,14 @@ class Investigation:
                 self._record(symptom, blame, ())
             return self._set_aside(symptom, reader, blame)
         self.progress("trying cures")
-        treatment = treat(symptom, blame)
+        treatment = treat(symptom, blame, self.padding.data, self.for_repair)
         cause = self._record(symptom, blame, treatment.cures if treatment else ())
         # Behind a finding that is ignored, the model has to stay as the user leaves it.
         is_kept = cause.is_ignored and blame.fault not in get_args(MaskFault)
         if treatment and not is_kept and cause.finding.code != "MSK408":
             self.cures += treatment.cures
-            return treatment.mending
+            self._tried = treatment.lab
+            return treatment.lab.mending
         if blame.fault in get_args(MaskFault) and (mending := bypass(symptom, blame)):
             return mending
         return self._set_aside(symptom, reader, blame)

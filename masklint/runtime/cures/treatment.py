@@ -2,75 +2,132 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import get_args
 
+import numpy as np
+
 from masklint.runtime.cures.candidates import candidates
-from masklint.runtime.cures.cure import Cure
+from masklint.runtime.cures.cure import Case, Cure
+from masklint.runtime.cures.verification import has_right_mask, keeps_unpadded_results, relieves
+from masklint.runtime.data.batch import Batch
 from masklint.runtime.diagnosis.blame import Blame, MaskFault
-from masklint.runtime.diagnosis.causes import is_relieved, masks_that_cure, origin
+from masklint.runtime.diagnosis.causes import masks_that_cure, origin
 from masklint.runtime.experiments.lab import Lab, Mending
 from masklint.runtime.experiments.outcomes import Symptom
+from masklint.runtime.experiments.runs import TooRandom
 from masklint.runtime.subjects.subject import RunFailed
+from masklint.runtime.subjects.tracing import Snapshot
 
 _LONGEST_CHAIN = 12  # How many changes it may take to bring one layer its mask.
+_MOST_TRIALS, _MOST_TRIALS_IF_LARGE = 60, 20  # For one fault. Each is two runs or more.
+_LARGE = 2**23  # Weights.
+_LOST = ("dropped", "erased", "stripped")
 
 
 @dataclass(frozen=True)
 class Treatment:
     cures: tuple[Cure, ...]  # To be made together.
-    mending: Mending
+    lab: Lab  # With them in place, and with the runs that have tried them.
 
 
-def treat(symptom: Symptom, blame: Blame) -> Treatment | None:
-    """The first cure that works."""
-    lab = symptom.lab
+def treat(symptom: Symptom, blame: Blame, data: Batch, for_repair: bool) -> Treatment | None:
+    """The first cure that works. For a repair, only those that can be built into a model."""
+    case = Case(symptom, blame, symptom.lab, data, for_repair)
     if blame.fault in get_args(MaskFault):
-        cure = _mask_cure(symptom, lab, blame)
-        return Treatment((cure,), lab.mending.plus(cure.change)) if cure else None
-    # The layer may need a mask as well as the cure. Try it with one before looking for a source.
-    masks = [lab.right_masks(blame.lacking, symptom.training)] if blame.lacking else []
-    for cure in candidates(blame, lab):
-        if is_relieved(symptom, blame.reader, lab.plus(cure.change)):
-            return Treatment((cure,), lab.mending.plus(cure.change))
-        needs_mask = masks and is_relieved(symptom, blame.reader, lab.plus(cure.change, *masks))
-        if needs_mask and (treatment := _with_masks(symptom, blame, (cure,))):
-            return treatment
-    return _with_masks(symptom, blame, ()) if blame.fault == "loss" and masks else None
+        return _mask_cure(case)
+    # A mask that reaches the output is the plainest cure for Keras' losses and metrics.
+    needs_mask = blame.fault == "metric" or (blame.fault == "loss" and blame.lacking)
+    if needs_mask and symptom.make and (treatment := _with_masks(case, ())):
+        return treatment
+    lacking = blame.lacking or _outputs_without_mask(case)
+    for cure in _trials(case):
+        mended = case.lab.plus(*cure.changes)
+        if _works(case, mended):
+            return Treatment((cure,), mended)
+        # It may need a mask as well. Try it with one before looking for a source.
+        if lacking and _works(case, mended.plus(case.lab.right_masks(lacking, symptom.training))):
+            treatment = _with_masks(case, (cure,))
+            if treatment:
+                return _without_first(case, treatment) or treatment
+    return None
 
 
-def _with_masks(symptom: Symptom, blame: Blame, cures: tuple[Cure, ...]) -> Treatment | None:
+def _without_first(case: Case, treatment: Treatment) -> Treatment | None:
+    """What brought the mask may be a cure by itself."""
+    rest = treatment.cures[1:]
+    mended = case.lab.plus(*(change for cure in rest for change in cure.changes))
+    return Treatment(rest, mended) if _works(case, mended) else None
+
+
+def _outputs_without_mask(case: Case) -> tuple[Snapshot, ...]:
+    if case.blame.fault not in ("loss", "metric") or not case.symptom.make or not case.comparison:
+        return ()
+    return tuple(case.comparison.lacking_masks(case.comparison.changed.root.outputs))
+
+
+def _trials(case: Case) -> Iterator[Cure]:
+    size = sum(int(np.prod(weight.shape)) for weight in case.lab.subject.trainable_weights)
+    tried: set[str] = set()
+    usable = (cure for cure in candidates(case) if case.can_use(cure))
+    for cure in islice(usable, _MOST_TRIALS_IF_LARGE if size > _LARGE else _MOST_TRIALS):
+        if cure.advice not in tried:
+            tried.add(cure.advice)
+            yield cure
+
+
+def _works(case: Case, mended: Lab) -> bool:
+    with suppress(RunFailed, TooRandom):
+        return relieves(case, mended) and keeps_unpadded_results(case, mended)
+    return False
+
+
+def _with_masks(case: Case, cures: tuple[Cure, ...]) -> Treatment | None:
     """Add the changes that bring the layer, or the loss, the mask that it lacks."""
-    lab = symptom.lab.plus(*(cure.change for cure in cures))
+    symptom, reader = case.symptom, case.blame.reader
+    lab = case.lab.plus(*(change for cure in cures for change in cure.changes))
     for _ in range(_LONGEST_CHAIN):
-        if is_relieved(symptom, blame.reader, lab):
-            return Treatment(cures, lab.mending)
-        lacking = masks_that_cure(symptom, lab, blame.reader)
-        cure = lacking and _mask_cure(symptom, lab, origin(symptom, lab, lacking, blame.reader))
-        if not cure:
+        if cures and _works(case, lab):
+            return Treatment(cures, lab)
+        if not (lacking := masks_that_cure(symptom, lab, reader)):
             break
-        cures, lab = (*cures, cure), lab.plus(cure.change)
+        step = _mask_cure(replace(case, lab=lab, blame=origin(symptom, lab, lacking, reader)))
+        if step is None:
+            break
+        cures, lab = cures + step.cures, step.lab
     return None
 
 
-def _mask_cure(symptom: Symptom, lab: Lab, blame: Blame) -> Cure | None:
-    """It works if the harm is gone, or if the mask is now right there and is lost further on."""
-    for cure in candidates(blame, lab):
-        mended = lab.plus(cure.change)
-        if is_relieved(symptom, blame.reader, mended) or _is_right(symptom, mended, blame):
-            return cure
+def _mask_cure(case: Case) -> Treatment | None:
+    for cure in _trials(case):
+        mended = case.lab.plus(*cure.changes)
+        with suppress(RunFailed, TooRandom):
+            if _brings_mask(case, cure, mended) and keeps_unpadded_results(case, mended):
+                return Treatment((cure,), mended)
     return None
 
 
-def _is_right(symptom: Symptom, lab: Lab, blame: Blame) -> bool:
-    if symptom.make is None or blame.snapshot is None:
+def _brings_mask(case: Case, cure: Cure, mended: Lab) -> bool:
+    """Whether the harm is gone, or the mask is now right at that place and is lost further on."""
+    symptom, blame = case.symptom, case.blame
+    if blame.snapshot and has_right_mask(case, cure.gives_mask_to or blame.snapshot.key, mended):
+        # A loss that was only too small may now be NaN, from what padded steps are filled with.
+        is_finite = symptom.kind == "loss" and symptom.retest and symptom.size != np.inf
+        return not is_finite or np.isfinite(mended.copies(0).step(symptom.training).total_loss)
+    # No mask, or a wrong one, may stop a crash as well as the right one does.
+    if not symptom.failure and relieves(case, mended):
+        return True
+    if symptom.make is None or blame.fault in _LOST:
         return False
-    try:
-        comparison = symptom.make(lab).comparison(symptom.training)
-    except RunFailed:
+    if not (lacking := masks_that_cure(symptom, mended, blame.reader)):
         return False
-    snapshot = comparison.changed.snapshots.get(blame.snapshot.key)
-    return snapshot is not None and comparison.mask_state(snapshot) == "right"
+    lost = origin(symptom, mended, lacking, blame.reader)
+    # Handing the mask to the reader is less work than carrying it past raw operations.
+    is_raw = lost.call is not None and case.framework.is_operation(lost.call.layer)
+    return lost.fault in _LOST and not (is_raw and blame.fault == "never made")
 
 
 def bypass(symptom: Symptom, blame: Blame) -> Mending | None:
