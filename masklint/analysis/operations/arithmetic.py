@@ -249,8 +249,10 @@ def divide(numerator: Tensor, denominator: Tensor, site: Site) -> Tensor:
     a, b = as_weights(numerator, site), denominator
     if b.scale.counted:
         site.record(Arithmetic("/", a, b, site))
+        across = (one for one in a.dependence.mixings if one.crosses_steps)
+        earlier = {mixing for one in across for mixing in one.operand.dependence.mixings}
         for mixing in a.dependence.mixings:
-            mixing.is_divided = True
+            mixing.is_divided |= mixing not in earlier
     for mixing in a.dependence.mixings:  # Weights that are normalised lose a common factor.
         if mixing in b.dependence.mixings and b.scale.total not in (mixing, None):
             mixing.is_made_good |= mixing.way in (Way.SOFTMAX, Way.MAX) and mixing.is_masked_after
