@@ -22,7 +22,7 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn
 import masklint
 from masklint.errors import SourceError, UsageError
 from masklint.sources.document import Document
-from masklint.sources.ipython import as_python
+from masklint.sources.notebooks.ipython import as_python
 
 if TYPE_CHECKING:
     from masklint.runtime import Report

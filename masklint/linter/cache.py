@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from masklint import __version__
@@ -28,12 +29,15 @@ class Cache:
         self._folder = os.environ.get("MASKLINT_CACHE_DIR") or os.path.join(home, "masklint")
         self._path = os.path.join(self._folder, f"{digest(os.fsencode(os.getcwd()))}.masklint")
         self._program, self._store = _program_digest(), store
-        self._entries: dict[str, Any] = {}
+        # Many files depend on the same few, so an entry holds only numbers from this list.
+        self._dependencies: list[tuple[str, str]] = []
+        self._entries: dict[str, tuple[str, list[int], list[Any]]] = {}
+        self._holds = cache(self._is_unchanged)
         self._changed = False
         with suppress(OSError), open(self._path, "rb") as file:
             seal, _, body = file.read().partition(b"\n")
             if seal == self._seal(body):
-                self._entries, store.indexes = json.loads(body)
+                self._dependencies, self._entries, store.indexes = json.loads(body)
         self._searches = self._searches_known()
 
     def _seal(self, body: bytes) -> bytes:
@@ -43,23 +47,38 @@ class Cache:
     def _searches_known(self) -> int:
         return sum(len(index["words"]) for index in self._store.indexes.values())
 
+    def _is_unchanged(self, number: int) -> bool:
+        key, then = self._dependencies[number]
+        return self._store.digest_of(key) == then
+
     def get(self, path: str, context: str) -> list[Finding] | None:
-        entry = self._entries.get(path)
-        if entry is None or entry["context"] != context:
+        then, numbers, findings = self._entries.get(path, ("", [], []))
+        if then != context or not all(map(self._holds, numbers)):
             return None
-        if any(self._store.digest_of(key) != then for key, then in entry["files"].items()):
-            return None
-        return [_revived(fields) for fields in entry["findings"]]
+        return [_revived(fields) for fields in findings]
 
     def put(self, path: str, context: str, files: Digests, findings: list[Finding]) -> None:
-        self._entries[path] = {"context": context, "files": files, "findings": findings}
+        first = len(self._dependencies)
+        self._dependencies += files.items()
+        self._entries[path] = context, list(range(first, len(self._dependencies))), findings
         self._changed = True
+
+    def _compact(self) -> bytes:
+        """Without the files that are gone, and with each dependency listed once."""
+        pairs = [(key, then) for key, then in self._dependencies]
+        numbers: dict[tuple[str, str], int] = {}
+        entries = {
+            path: (context, [numbers.setdefault(pairs[n], len(numbers)) for n in own], findings)
+            for path, (context, own, findings) in self._entries.items()
+            if os.path.exists(path)
+        }
+        content = [list(numbers), entries, self._store.indexes]
+        return json.dumps(content, separators=(",", ":")).encode()
 
     def save(self) -> None:
         if not self._changed and self._searches == self._searches_known():
             return
-        entries = {path: entry for path, entry in self._entries.items() if os.path.exists(path)}
-        body = json.dumps([entries, self._store.indexes], separators=(",", ":")).encode()
+        body = self._compact()
         with suppress(OSError):  # Without a cache the next run is slower, and just as right.
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
             for entry in os.scandir(self._folder):

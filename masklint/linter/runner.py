@@ -11,10 +11,10 @@ from masklint.catalogue import linter_codes
 from masklint.errors import TOO_COMPLEX
 from masklint.finding import Finding
 from masklint.linter.job import UNCHECKED, Job
+from masklint.sources.dependencies.requirements import Release, declared_releases
 from masklint.sources.discovery import Roots
 from masklint.sources.files import digest
 from masklint.sources.releases import parse_version, versions_of
-from masklint.sources.requirements import Release, declared_releases
 from masklint.sources.settings import Settings
 from masklint.sources.store import Store
 

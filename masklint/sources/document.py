@@ -11,8 +11,8 @@ from functools import cached_property, lru_cache
 
 from masklint.errors import SourceError
 from masklint.finding import Edit, Span
-from masklint.sources import notebook
 from masklint.sources.files import is_notebook, read_bytes
+from masklint.sources.notebooks import layout
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
@@ -52,7 +52,7 @@ class Document:
         parts = self.edited_parts(edits)
         if self.is_notebook:
             cells = {cell: text for cell, text in parts.items() if cell is not None}
-            saved = notebook.with_cells_replaced(self.saved, cells)
+            saved = layout.with_cells_replaced(self.saved, cells)
         else:
             saved = parts[None]
         return Document(self.path, saved.encode(self.encoding))
@@ -67,8 +67,8 @@ class Document:
         return 1
 
     @cached_property
-    def _source_strings(self) -> dict[int, list[notebook.Member]]:
-        return notebook.source_strings(self.saved)
+    def _source_strings(self) -> dict[int, list[layout.Member]]:
+        return layout.source_strings(self.saved)
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -79,7 +79,7 @@ class Document:
 def _read(raw: bytes, is_notebook: bool) -> tuple[str, str, Mapping[int | None, str]]:
     encoding, saved = _decode(raw)
     if is_notebook:
-        return encoding, saved, dict(notebook.code_cells(saved).items())
+        return encoding, saved, dict(layout.code_cells(saved).items())
     return encoding, saved, {None: saved}
 
 

@@ -13,7 +13,7 @@ from masklint.finding import Span
 from masklint.sources import syntax
 from masklint.sources.document import Document
 from masklint.sources.files import MAX_CODE_SIZE, MEGABYTE
-from masklint.sources.ipython import Cell, as_python
+from masklint.sources.notebooks.ipython import Cell, as_python
 
 
 class Source:

@@ -12,9 +12,9 @@ from masklint.errors import SourceError, UsageError
 from masklint.finding import Edit, Span
 from masklint.linter.baseline import Baseline
 from masklint.linter.suppressing import without_suppressed
+from masklint.sources.dependencies.requirements import declared_releases
 from masklint.sources.document import Document
 from masklint.sources.releases import ALL_VERSIONS, versions_of
-from masklint.sources.requirements import declared_releases
 from masklint.sources.settings import SettingsFinder
 from masklint.sources.source import Source
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from masklint.sources.requirements import declared_releases
+from masklint.sources.dependencies.requirements import declared_releases
 
 ANY = None
 NEW, OLD, TWO, THREE = ((3, 16), (3, 16)), ((2, 12), (2, 12)), ((2, 0), (2, 39)), ((3, 0), (3, 39))

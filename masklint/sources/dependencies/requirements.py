@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from masklint.sources.manifests import Requirement, requirements_in
+from masklint.sources.dependencies.manifests import Requirement, requirements_in
 
 if TYPE_CHECKING:
     from packaging.specifiers import SpecifierSet

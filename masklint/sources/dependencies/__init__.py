@@ -1,0 +1,1 @@
+"""What a project declares that it depends on."""
