@@ -64,6 +64,12 @@ class WatchedStore(Store):
         self._folders.add(os.path.dirname(path))
         return super().read(path)
 
+    def missing_folder(self, folder: str) -> str:
+        key = super().missing_folder(folder)
+        if key:
+            self._folders.add(key)
+        return key
+
     def changed_on_disk(self) -> list[str]:
         if self._folders.changed():
             self.list_again()

@@ -12,7 +12,7 @@ from masklint.errors import SourceError
 from masklint.sources.discovery import is_source, sources_in
 from masklint.sources.files import check_size, digest, is_notebook, read_bytes
 
-Digests = dict[str, str]  # By path or by a search's key. A file that is missing has "".
+Digests = dict[str, str]  # By path or other key. What is missing has "".
 _MAX_SEARCHED_FILES = 20_000
 _WORD_BYTE = re.compile(rb"\w")
 
@@ -39,6 +39,7 @@ class Store:
         self._unsaved: dict[str, bytes] = {}
         self._digests: Digests = {}
         self._code: dict[str, bytes] = {}
+        self._missing: dict[str, str] = {}
 
     def read(self, path: str) -> bytes:
         """Raises SourceError."""
@@ -47,7 +48,23 @@ class Store:
         check_size(path, len(self._unsaved[path]))
         return self._unsaved[path]
 
+    def missing_folder(self, folder: str) -> str:
+        """The key of the outermost folder on the way that does not exist. Empty if all do.
+
+        Imports are looked for in many such places, and one key then stands for them all.
+        """
+        if folder not in self._missing:
+            parent = os.path.dirname(folder)
+            key = self.missing_folder(parent) if parent != folder else ""
+            if not key and not os.path.isdir(folder):
+                key = os.path.join(folder, "")
+                key = "" if any(path.startswith(key) for path in self._unsaved) else key
+            self._missing[folder] = key
+        return self._missing[folder]
+
     def digest_of(self, key: str) -> str:
+        if key.endswith(os.sep) and not key.startswith("?"):
+            return "" if self.missing_folder(key[:-1]) else "a folder"
         if key.startswith("?"):
             word, _, root = key[1:].partition(" ")
             return self.mentioning(root, word).digest
@@ -62,6 +79,8 @@ class Store:
         """`unsaved` stands in for the file until the next call."""
         for known in (self._unsaved, self._digests, self._code):
             known.pop(path, None)
+        if self._missing.get(os.path.dirname(path), "unknown"):
+            self._missing.clear()
         if unsaved is not None:
             self._unsaved[path] = unsaved
         for root in list(self._current_roots):
@@ -73,6 +92,7 @@ class Store:
     def list_again(self) -> None:
         """For when files may have come or gone."""
         self._current_roots.clear()
+        self._missing.clear()
 
     def mentioning(self, root: str, word: str) -> Search:
         """The project's files whose code holds `word` as a whole word."""

@@ -46,6 +46,13 @@ def test_a_change_elsewhere_is_seen(cached, change):
     assert cached.codes("app") == cached.codes("--no-cache", "app") == []
 
 
+def test_a_base_class_in_a_folder_that_did_not_exist_is_seen(project):
+    project.write("model.py", project.LAYER.replace("from base", "from lib.deep.base"))
+    before = project.findings("model.py")
+    project.write("lib/deep/base.py", project.BASE)
+    assert before != project.findings("model.py") == project.findings("--no-cache", "model.py")
+
+
 def test_another_version_of_masklint_starts_afresh(cached, monkeypatch):
     (file,) = cache_files(cached)
     before = file.read_bytes()

@@ -148,6 +148,12 @@ class Project:
         self.files[path], module = self._modules.load(path)
         return module
 
+    def _may_exist(self, path: str) -> bool:
+        missing = self._modules.store.missing_folder(path.rpartition(os.sep)[0] or os.sep)
+        if missing:
+            self.files[missing] = ""
+        return not missing
+
     def mentioning(self, word: str) -> list[str]:
         """The paths of the project's files that hold a word."""
         if not self._root:
@@ -170,10 +176,10 @@ class Project:
         if name == spelling and name.partition(".")[0] in _LIBRARIES:
             return []
         roots = dict.fromkeys((*self._roots, folder)) if name == spelling else [folder]
-        stems = (os.path.join(root, *filter(None, name.split("."))) for root in roots)
-        return [
-            path for stem in stems for path in (f"{stem}.py", os.path.join(stem, "__init__.py"))
-        ]
+        relative = name.replace(".", os.sep)
+        stems = (os.path.join(root, relative).rstrip(os.sep) for root in roots)
+        paths = (path for stem in stems for path in (f"{stem}.py", f"{stem}{os.sep}__init__.py"))
+        return list(filter(self._may_exist, paths))
 
     def is_library(self, statement: Import) -> bool:
         return not statement.level and statement.parts[0] in _LIBRARIES
@@ -214,7 +220,7 @@ class Project:
     def module_of(self, package: Package) -> Module | None:
         for path in package.paths:
             for file in (os.path.join(path, "__init__.py"), f"{path}.py"):
-                module = self.load(file)
+                module = self.load(file) if self._may_exist(file) else None
                 if isinstance(module, Module):
                     return module
         return None
