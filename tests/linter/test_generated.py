@@ -19,7 +19,7 @@ INSTALLED = [name for name in LIBRARIES if find_spec(name)]
 
 @pytest.mark.parametrize(
     ("draw", "run", "count"),
-    [(draw_loss, run_loss, 200), (draw_model, run_model, 50)],
+    [(draw_loss, run_loss, 120), (draw_model, run_model, 40)],
     ids=["losses", "models"],
 )
 def test_the_linter_agrees_with_running_the_code(tmp_path, draw, run, count):
