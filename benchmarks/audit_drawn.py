@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import masklint
 
@@ -16,6 +17,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures" / "audit"))
 from drawn_models import draw, judge
 
 
+# Cures come after the verdict, and would take most of the time.
+@patch("masklint.runtime.investigation.treat", lambda *_: None)
 def main(count=2000, first=0):
     warnings.simplefilter("ignore")
     tally, seconds = Counter(), []

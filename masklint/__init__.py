@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 __version__ = "0.1.0"
-__all__ = ["audit", "audit_function"]
+__all__ = ["audit", "audit_function", "repair"]
 
 TYPE_CHECKING = False  # Spares `import masklint` the cost of `typing`.
 if TYPE_CHECKING:
-    from masklint.runtime import audit, audit_function
+    from masklint.runtime import audit, audit_function, repair
 else:
 
     def __getattr__(name: str) -> object:

@@ -135,10 +135,13 @@ class Investigation:
             return symptom.lab.mending.plus(Change(None, symptom.lab.subject.without_metrics))
         if symptom.kind in ("crash", "always NaN"):
             raise _Stop
+        mending = symptom.lab.mending
+        if blame.fault == "statistics" and blame.call and blame.call.key not in mending.kept_padded:
+            return mending.keeping_padded(blame.call.key)
         if reader is None or symptom.kind != "results":
             return None
         self._blamed.add(reader.key)
-        return symptom.lab.mending.keeping_padded(reader.key)
+        return mending.keeping_padded(reader.key)
 
     def _excuse(self, symptom: Symptom, reader: Call) -> Check | Note | None:
         """Taking padding out moves real steps to other positions, unless it is all at the end."""

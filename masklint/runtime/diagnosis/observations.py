@@ -67,7 +67,9 @@ def _about_reader(reader: Call, symptom: Symptom) -> Iterator[str]:
     parameters = inspect.signature(reader.layer.call).parameters
     masked = [s for s in reader.inputs if s.mask is not None and comparison.is_sequence(s)]
     several = len(reader.inputs) > 1 and len(parameters) > 2 and lab.subject.framework.is_keras_3
-    if masked and not any("mask" in name for name in parameters):
+    if lab.subject.framework.is_operation(reader.layer):
+        yield "A raw operation takes no mask"
+    elif masked and not any("mask" in name for name in parameters):
         yield "Its input has a mask, but its `call` has no `mask` parameter"
     elif masked and "mask" in parameters and several and not reader.handed_mask:
         first = next(iter(parameters))

@@ -106,17 +106,20 @@ class Lab:
         )
         return run.with_targets_of(replace(run.batch, fields=tuple(fields)))
 
-    def unpadding(self, row: int = 0) -> Experiment:
-        """Copies of one padded row, against the same copies with the padding taken out."""
+    def unpadding(self, row: int = 0, seat: int = 0) -> Experiment:
+        """Copies of one padded row, against the same copies with the padding taken out.
+
+        `seat` is the copy that is compared, for a batch whose rows share only their padding.
+        """
 
         def make() -> Experiment:
             padded, unpadded = self.copies(row), self.unpadded(row)
             axes = [axis for axis in padded.batch.axes if axis.lengths[0] < axis.width]
             sizes = " and ".join(f"{axis.lengths[0]} to {axis.width}" for axis in axes)
             condition = f"a row is padded from {sizes} steps"
-            return Experiment(padded, unpadded, unpadded, padded.batch, condition)
+            return Experiment(padded, unpadded, unpadded, padded.batch, condition, seat)
 
-        return self._once("unpadding", row, make)
+        return self._once(f"unpadding {seat}", row, make)
 
     def scrambling(self, row: int = 0) -> Experiment:
         """The same, but layers that need the full length get other values as their padding."""

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from masklint.runtime.data.rows import with_one_step_repeated
+from masklint.runtime.data.rows import poured_into, with_one_step_repeated
 from masklint.runtime.experiments.alignment import for_all_rows
 from masklint.runtime.experiments.interventions import (
     fill_with_real_steps,
@@ -202,15 +202,16 @@ def _without_masks(lab: Lab, training: bool) -> Iterator[Symptom]:
 
 def _with_other_luck(lab: Lab, training: bool) -> Iterator[Symptom]:
     """Padding may lose every maximum, or meet a unit that is off, with these weights and rows."""
-    repeated = with_one_step_repeated(lab.batch)
     draws = (0, *lab.subject.weights.other_draws)
-    for draw, batch, row in zip(draws, (repeated, lab.batch, repeated), (0, 0, -1), strict=False):
-        other = Lab(lab.subject, batch, lab.mending, draw)
-        leeway = _MADE_UP_LEEWAY if batch is repeated else 1
-        make = partial(Lab.unpadding, row=lab.padded_rows[row])
+    for draw, repeats, row in zip(draws, (True, False, True), (0, 0, -1), strict=False):
+        # Rows that are padded alike can be cut together, so each run tries all of them.
+        batch = with_one_step_repeated(lab.batch) if repeats else lab.batch
+        other = Lab(lab.subject, poured_into(batch, lab.padded_rows[row]), lab.mending, draw)
         with suppress(RunFailed, TooRandom):  # The model never promised to take these.
-            found = list(_moved(other, training, make, None, leeway))
-            yield from (symptom for symptom in found if symptom.size != np.inf)
+            for seat in lab.rows:
+                make = partial(Lab.unpadding, seat=seat)
+                found = list(_moved(other, training, make, None, _MADE_UP_LEEWAY if repeats else 1))
+                yield from (symptom for symptom in found if symptom.size != np.inf)
 
 
 def _mask_for_later_layers(lab: Lab, training: bool) -> Iterator[Symptom]:

@@ -38,14 +38,11 @@ def check_steps(lab: Lab) -> Results:
             loss_moves |= isinstance(result, Symptom) or getattr(result, "outcome", "") == "skipped"
             yield result
     if True in modes:
-        refilling = [make for make in experiments[1:] if make(lab).is_exact]
-        yield from attempted(
-            GRADIENTS, check_gradients(lab, experiments[:1] + refilling, loss_moves)
-        )
+        chosen = experiments[:1] + [make for make in experiments[1:] if make(lab).is_exact]
+        # Statistics come first, since a layer that counts padding in them moves gradients too.
         if any(update.any() for update in lab.copies(0).step(True).updates.values()):
-            yield from attempted(
-                STATISTICS, check_variables(lab, STATISTICS, experiments[:1] + refilling)
-            )
+            yield from attempted(STATISTICS, check_variables(lab, STATISTICS, chosen))
+        yield from attempted(GRADIENTS, check_gradients(lab, chosen, loss_moves))
         if loss_moves:
             yield Check(GRADIENTS, "not run", "they follow from the loss, so mend that first")
     for training in modes:
