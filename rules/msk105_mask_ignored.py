@@ -66,6 +66,8 @@ def check(trace: Trace) -> Iterator[Report]:
         if mixing in behind and mixing.operand.is_sequence and mixing.lets_padding_in
         if not (mixing.takes_mask or trace.is_half_masked(mixing))
     ]
+    causes = {one for one in trace.mixings if one.reads_padding and trace.is_half_masked(one)}
+    mixings = [one for one in mixings if causes.isdisjoint(one.operand.dependence.mixings)]
     if not mixings:
         return
     # A window or the last step is right for some padding, so any other mixing is the one to name.

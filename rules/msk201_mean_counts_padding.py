@@ -104,7 +104,8 @@ def check(trace: Trace) -> Iterator[Report]:
             fix=_normalised(trace, mean, fill) if site == mean.site and is_sure else None,
         )
         is_helper = site.context.caller is None and trace.scope.name not in ("", "call")
-        yield Suspicion(found, callers_of=trace.scope.name) if is_helper else found
+        shared = trace.scope.name if trace.lineage is None else ""  # A method's name says little.
+        yield Suspicion(found, callers_of=shared) if is_helper else found
 
 
 def _is_over_sequences(mean: Mixing, fill: Fill) -> bool:

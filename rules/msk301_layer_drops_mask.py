@@ -36,7 +36,9 @@ Have the layer pass the mask on, or hand the mask to the later layer with `mask=
 +print(model(ops.array([[[1.0], [2.0], [0.0], [0.0]]])))  # 3.0
 ```
 
-`--unsafe-fixes` sets the flag on a custom layer in the same file that treats each step alone.
+`--unsafe-fixes` does this for a `Lambda`, or a custom layer in the same file, that treats each step
+alone. On Keras 3.12 or later it swaps a convolution, a pooling layer, a recurrent layer or
+attention for its twin in `masklint.layers`. The model then needs masklint to run and to load.
 
 ## When to ignore
 
@@ -46,11 +48,13 @@ When the model only ever sees sequences without padding.
 from collections.abc import Iterator
 
 from masklint.analysis.edits.classes import declare_flag
-from masklint.analysis.facts.tensors import Dropped, Mixing
+from masklint.analysis.edits.expressions import with_argument
+from masklint.analysis.edits.layers import has_twin, layer_called_at, swapped, twin_advice
+from masklint.analysis.facts.tensors import Carried, Dropped, Mixing
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
 from masklint.analysis.keras.table import LAYERS, Job
-from masklint.finding import Finding
+from masklint.finding import Finding, Fix
 
 
 def check(trace: Trace) -> Iterator[Finding]:
@@ -65,15 +69,33 @@ def check(trace: Trace) -> Iterator[Finding]:
             custom and custom.outline.module is trace.module and not custom.gets_masks_on_purpose
         )
         later = "" if ignores else f", which {mixing.name} needs later"
+        layer = layer_called_at(trace, dropped.site)
+        # A twin needs the mask to reach it, and something later that will use the mask.
+        is_swappable = has_twin(trace, layer) and (
+            isinstance(mixing.operand.attached, Carried) if ignores else mixing.takes_mask
+        )
+        advice = mixing.way.cure if ignores else _advice(dropped, mixing)
+        fix = declare_flag(custom) if custom and can_fix and mixing.takes_mask else None
+        if layer and is_swappable:
+            is_plain_cure = LAYERS[layer.name].job in (Job.RECUR, Job.DISTRIBUTE)
+            advice = f"{advice} Or: {twin_advice(layer)}" if is_plain_cure else twin_advice(layer)
+            fix = swapped(trace, layer)
+        elif layer and layer.name == "Lambda" and mixing.takes_mask and dropped.is_stepwise:
+            edit = (
+                with_argument(layer.site, 2, "mask", "lambda inputs, mask: mask")
+                if trace.is_here(layer.site)
+                else None
+            )
+            fix = edit and Fix("Pass the mask on", (edit,))
         yield finding(
             dropped.site.within(trace.module),
             f"`{dropped.layer}` {dropped.how}{later}",
             is_error=carried.is_certain,
             label="the mask ends here",
             effect="The result for a sequence changes with its padding.",
-            advice=mixing.way.cure if ignores else _advice(dropped, mixing),
+            advice=advice,
             notes=[where_it_began(carried.origin), mixing.site.note("this reads the padding")],
-            fix=declare_flag(custom) if custom and can_fix and mixing.takes_mask else None,
+            fix=fix,
         )
 
 

@@ -31,18 +31,26 @@ layer with `mask=`.
 +print(model(ops.array([[[1.0], [2.0], [0.0], [0.0]]])))  # 3.0
 ```
 
+`--unsafe-fixes` makes this change to the sum, difference or product of two masked tensors in a
+functional model.
+
 ## When to ignore
 
 When the model only ever sees sequences without padding.
 """
 
+import ast
 from collections.abc import Iterator
 
+from masklint.analysis.edits.expressions import built, name_for, parsed, replacing
+from masklint.analysis.facts.events import Combination
+from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import Dropped
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
 from masklint.analysis.keras.table import LAYERS, Job
-from masklint.finding import Finding
+from masklint.finding import Finding, Fix
+from masklint.sources.releases import Behaviour, can_rely_on
 
 
 def check(trace: Trace) -> Iterator[Finding]:
@@ -67,5 +75,36 @@ def check(trace: Trace) -> Iterator[Finding]:
                 "or keep the mask in a variable and pass it on with `mask=`."
                 if mixing.takes_mask
                 else mixing.way.cure,
+                fix=_as_layer(trace, dropped.site) if mixing.takes_mask else None,
                 notes=[where_it_began(carried.origin), mixing.site.note("this reads the padding")],
             )
+
+
+_MERGES: dict[type, str] = {ast.Add: "Add", ast.Sub: "Subtract", ast.Mult: "Multiply"}
+
+
+def _as_layer(trace: Trace, site: Site) -> Fix | None:
+    """Inside a layer's `call` this would make a new layer each time, so there it is advice."""
+    node, is_in_layer = site.node, any(context.lineage for context in site.context.stack)
+    if not isinstance(node, ast.BinOp) or type(node.op) not in _MERGES or is_in_layer:
+        return None
+    is_masked = (
+        Combination(site) in trace.all(Combination)
+        and site.context.name.rpartition(".")[2] != "lambda"
+    )
+    if not (
+        is_masked
+        and trace.is_here(site)
+        and can_rely_on(Behaviour.MERGES_PASS_MASKS, trace.versions)
+    ):
+        return None
+    layers, left, right = (
+        name_for(trace.project, site, "keras.layers"),
+        parsed(site.at(node.left)),
+        parsed(site.at(node.right)),
+    )
+    if not (layers and left and right):
+        return None
+    name = _MERGES[type(node.op)]
+    merged = built(f"{layers}.{name}()([{{left}}, {{right}}])", left=left, right=right)
+    return Fix(f"Use `{name}`", (replacing(site, merged),))

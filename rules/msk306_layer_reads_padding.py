@@ -21,7 +21,8 @@ side is not known. It is right after a masked forward RNN, which repeats its las
 ## Fix
 
 `masklint.layers` has a layer for each case: `LastStep`, `GroupNormalization`, `Conv1D` and the
-pooling layers. A convolution with a stride of one is also right once the padded steps are zero.
+pooling layers. `--unsafe-fixes` swaps a layer for its twin there, and the model then needs masklint
+to run and to load. A convolution with a stride of one is also right once the padded steps are zero.
 
 ```diff
 -print(steps[:, -1])  # 0.0
@@ -36,6 +37,7 @@ For the last step and for causal windows, when the data is padded on the other s
 
 from collections.abc import Iterator
 
+from masklint.analysis.edits.layers import has_twin, layer_called_at, swapped, twin_advice
 from masklint.analysis.facts.tensors import Way
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding, where_it_began
@@ -55,9 +57,13 @@ def check(trace: Trace) -> Iterator[Report]:
         is_follow_up = dropped is not None and dropped.site in causes
         if not mixing.is_local or mixing.site in causes or is_follow_up:
             continue
+        owner = mixing.site.context.lineage
+        if owner and not mixing.by and (owner.flag or "mask" in mixing.site.context.parameters):
+            continue  # A layer that is meant to mind its mask has a rule of its own.
         is_side_known = mixing.side is None or mixing.known_side is not None
         if not is_side_known and any(one.side == "left" for one in trace.nearby_paddings):
             continue
+        layer = layer_called_at(trace, mixing.site) if dropped is None else None
         found = finding(
             mixing.site,
             "the last step is padding in any row that is padded on the right"
@@ -66,7 +72,8 @@ def check(trace: Trace) -> Iterator[Report]:
             is_error=carried.is_certain and is_side_known,
             label="no mask keeps the padding out of this",
             effect="The result for a sequence changes with its padding.",
-            advice=mixing.way.cure,
+            advice=twin_advice(layer) if layer and has_twin(trace, layer) else mixing.way.cure,
+            fix=swapped(trace, layer),
             notes=[where_it_began(carried.origin)],
         )
         yield found if is_side_known else Suspicion(found)

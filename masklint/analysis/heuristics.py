@@ -97,6 +97,11 @@ def is_pad_value(name: str) -> bool:
     return is_marker or not (is_result or _PAD_VALUE.isdisjoint(words))
 
 
+@lru_cache(maxsize=1 << 15)
+def is_telling(name: str) -> bool:
+    return is_pad_value(name) or mask_evidence(name) is not None
+
+
 def is_loss(name: str) -> bool:
     return not _LOSS.isdisjoint(words_of(name))
 

@@ -7,6 +7,7 @@ changes no finding.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -23,8 +24,16 @@ from masklint.analysis.index.outline import (
     words_in,
 )
 from masklint.analysis.index.project import Package
+from masklint.analysis.keras.table import LAYERS
 from masklint.analysis.neighbours import NearbyPadding, Neighbours
-from masklint.analysis.operations.registry import APPLIES, MAKES_MASK, PADS, REDUCES, SCORES
+from masklint.analysis.operations.registry import (
+    APPLIES,
+    MAKES_MASK,
+    OPERATIONS,
+    PADS,
+    REDUCES,
+    SCORES,
+)
 from masklint.analysis.words import (
     HAS_MASK,
     KERAS_MASK,
@@ -35,10 +44,11 @@ from masklint.analysis.words import (
     compares,
     known_words,
     makes_keras_mask,
-    mask_words,
+    names_mask,
     traits_of_words,
 )
 
+_PRODUCT = re.compile(r"[\w)\]] *[*&@](?!\*)")
 # What an object that is made in one place can bring to a function that only names it.
 _OF_OBJECTS = SCORES | KERAS_MASK | LAYER | STARTS_MODEL | MODEL | PADS
 
@@ -54,10 +64,40 @@ class Triage:
         self._makers: dict[Scope, bool] = {}
 
     @cached_property
+    def _functions(self) -> list[Scope]:
+        return [self.module, *(one for one in self.module.scopes if isinstance(one, Function))]
+
+    @cached_property
     def _file_traits(self) -> int:
-        code = self.module.source.code
-        traits = traits_of_words(words_in(code.encode(errors="replace")))
-        return traits & ~KERAS_MASK | KERAS_MASK * makes_keras_mask(code)
+        traits = KERAS_MASK * makes_keras_mask(self.module.source.code)
+        for scope in self._functions:
+            traits |= self._traits(scope)
+        return traits
+
+    @cached_property
+    def _reducers(self) -> set[str]:
+        """The module's names that may stand for a reduction, however indirectly."""
+        names = {
+            name for name in self.module.bindings if self._of_alias(name, self.module) & REDUCES
+        }
+        if self._traits(self.module) & (
+            SCORES | REDUCES
+        ):  # Such as a loss object that is a global.
+            names |= {
+                name
+                for name, bound in self.module.bindings.items()
+                if isinstance(bound[-1], Variable)
+            }
+        for _ in range(3):
+            new = {
+                one.owner.name if one.name == "__call__" and one.owner else one.name
+                for one in self._functions
+                if isinstance(one, Function) and (self._traits(one) & REDUCES or names & one.words)
+            }
+            if new <= names:
+                break
+            names |= new | {f".{name}" for name in new - {"__init__", "call", "forward"}}
+        return names
 
     @cached_property
     def _is_keras(self) -> bool:
@@ -70,21 +110,12 @@ class Triage:
         may_start = traits & (STARTS_MODEL | KERAS_MASK) or traits & (LAYER | PADS) == LAYER | PADS
         if not may_start:
             return []
-        traits = self._traits(self.module) | self._defined_traits
         is_model = traits & (MODEL | PADS) or any(
             "Model" in self.module.text_of(base) and "PreTrained" not in self.module.text_of(base)
             for scope in self.module.children
             for base in getattr(scope.node, "bases", ())
         )
         return self.neighbours.paddings() if is_model and traits & LAYER else []
-
-    @cached_property
-    def _defined_traits(self) -> int:
-        """The traits of the module's functions, without their docstrings."""
-        traits = 0
-        for scope in self.module.scopes:
-            traits |= self._traits(scope) if isinstance(scope, Function) else 0
-        return traits
 
     @cached_property
     def follows_data(self) -> bool:
@@ -130,6 +161,11 @@ class Triage:
             for one in lineage.outlines
         )
 
+    @cached_property
+    def _is_near_models(self) -> bool:
+        is_near = self._is_keras and (self._imported_makers or self.follows_data)
+        return bool(is_near) or makes_keras_mask(self.module.source.code)
+
     def is_worth_following(self, scope: Scope) -> bool:
         if (
             isinstance(scope, Function)
@@ -137,17 +173,30 @@ class Triage:
             and self._is_layers_method(scope, scope.owner)
         ):
             return True
-        if self._file_traits & KERAS_MASK or self._imported_makers or self.follows_data:
+        if self._is_near_models:
             wanted = KERAS_MASK | (STARTS_MODEL | MODEL | PADS) * self.follows_data
             if self._reach(scope) & wanted:
                 return True
+        own = self._traits(scope)
+        if not (own or self._reducers or scope.words & scope.module.bindings.keys()):
+            return False
         if self._is_loss(scope):
             traits = self._reach(scope)
             uses_numpy = traits & REDUCES and "numpy" in self.module.source.code
-            return bool(traits & HAS_MASK or uses_numpy or self._calls_imported(scope.words, scope))
-        return bool(
-            self._traits(scope) & HAS_MASK or self._reach(scope) & HAS_MASK
-        ) and self._may_misuse_mask(scope)
+            return bool(traits & HAS_MASK or uses_numpy or self._calls_imported(scope))
+        may_reduce = own & (REDUCES | SCORES) or not self._reducers.isdisjoint(scope.words)
+        if may_reduce or (own & HAS_MASK and "self" in scope.words and self._keeps_tools(scope)):
+            return bool(self._reach(scope) & HAS_MASK) and self._may_misuse_mask(scope)
+        return bool(own & HAS_MASK) and self._may_misuse_mask(scope)
+
+    def _keeps_tools(self, scope: Scope) -> bool:
+        """Whether its class may hold a loss or a layer that it only names."""
+        methods = scope.parent.methods if isinstance(scope.parent, Class) else {}
+        makers = (methods[name] for name in ("__init__", "build") if name in methods)
+        return any(
+            self._traits(one) & SCORES or (self._traits(one) & LAYER and self._is_keras)
+            for one in makers
+        )
 
     def _is_layers_method(self, method: Function, owner: Class) -> bool:
         if method.name == "compute_mask":
@@ -155,6 +204,11 @@ class Triage:
         if method.name != "call" or not (lineage := self.classes.of(owner)).is_layer:
             return False
         is_declared = "mask" in method.parameters or lineage.flag or lineage.has_compute_mask
+        if "mask" not in method.parameters and names_mask(method.parameters):
+            # It is handed its masks, so only the fate of its steps is in question.
+            is_declared = is_declared and (
+                bool(self._traits(method) & REDUCES) or "[:" in method.code or "[..." in method.code
+            )
         return bool(is_declared) or self.makes_keras_masks(lineage)
 
     def _is_loss(self, scope: Scope) -> bool:
@@ -171,54 +225,73 @@ class Triage:
         )
 
     def _may_misuse_mask(self, scope: Scope) -> bool:
-        """Whether a mask may be applied to values or counted, and something then be reduced."""
-        traits = self._reach(scope)
-        if not (traits & (REDUCES | STARTS_MODEL) or "*" in scope.code or traits & APPLIES):
+        """Whether a mask may be applied to values or counted, and something be reduced."""
+        traits = self._reached.get(scope, self._traits(scope))
+        if not traits & (REDUCES | SCORES | STARTS_MODEL) and not self._imports_helper(scope):
             return False
-        tainted = mask_words(scope.text)
+        # The variables that may hold a mask, values that a mask was applied to, and counts.
+        masks, masked, counts = set[str](), set[str](), set[str]()
         is_made = False  # A mask is seen being made, so its shape and its sense are known.
-        for text, targets in _statements_of(scope):
+        for value, text in _statements_of(scope):
             words = words_in(text.encode(errors="replace"))
-            own = traits_of_words(words)
-            helpers = 0
+            own = traits_of_words(words) | self._of_aliases(words, scope.module)
             for helper in self._named(words, scope):
-                helpers |= self._reach(helper)
-            makes = (own | helpers) & MAKES_MASK or compares(text)
-            if not (makes or helpers & NAMES_MASK or not tainted.isdisjoint(words)):
+                own |= self._reach(helper) if helper.name not in ("", "__init__", "build") else 0
+            makes = own & MAKES_MASK or (compares(text) and _may_compare_with_padding(value))
+            has_mask = makes or own & NAMES_MASK or masks & words or names_mask(words)
+            has_mask = has_mask or (traits & SCORES and "mask" in text)  # Any mask scales a loss.
+            if not (has_mask or masked & words or counts & words):
                 continue
             is_made |= bool(makes)
-            is_applied = (own | helpers) & APPLIES or "*" in text.replace("**", "") or "&" in text
-            if traits & REDUCES and (
-                is_applied
-                or (is_made and (own | helpers) & REDUCES)
-                or "/" in text
-                or traits & SCORES
+            applies = has_mask and (own & APPLIES or _PRODUCT.search(text))
+            reduces, divides = own & (REDUCES | SCORES), "/" in text or "div" in text
+            if (applies or masked & words) and (reduces or traits & SCORES):
+                return True
+            if divides and ((has_mask and reduces) or counts & words):
+                return True
+            if (
+                is_made
+                and has_mask
+                and (own & (STARTS_MODEL | LAYER) or ("mask=" in text and traits & LAYER))
             ):
                 return True
-            if (is_made and "mask" in text and traits & STARTS_MODEL) or (
-                is_applied and self._calls_imported(scope.words, scope)
-            ):
+            if applies and not traits & REDUCES and self._calls_imported(scope):
                 return True
-            tainted |= words_in(targets.encode(errors="replace")) - {"self"}
+            if _passes_on(value, own):
+                assigned = words_in(text.partition("=")[0].encode(errors="replace")) - {"self"}
+                masked |= assigned if applies or masked & words else set()
+                counts |= assigned if (has_mask and reduces) or counts & words else set()
+                is_sum = isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add)
+                masks |= assigned if has_mask and not (reduces or is_sum) else set()
         return False
 
-    def _calls_imported(self, words: set[str], scope: Scope) -> bool:
+    def _imports_helper(self, scope: Scope) -> bool:
+        has_product = self._traits(scope) & APPLIES or "*" in scope.code
+        return bool(has_product) and any(True for _ in self._imported_helpers(scope))
+
+    def _imported_helpers(self, scope: Scope) -> Iterator[tuple[str, Import]]:
+        for name in sorted(scope.words & scope.module.bindings.keys()):
+            binding = scope.module.bindings[name][-1]
+            is_function = isinstance(binding, Import) and not name[0].isupper()
+            if (
+                is_function
+                and isinstance(binding, Import)
+                and not self.classes.project.is_library(binding)
+            ):
+                yield name, binding
+
+    def _calls_imported(self, scope: Scope) -> bool:
         """Whether it calls a function in another of the project's files that masks or reduces."""
-        module, project = scope.module, self.classes.project
-        for name in sorted(words & module.bindings.keys()):
-            binding = module.bindings[name][-1]
-            if not isinstance(binding, Import) or name[0].isupper() or project.is_library(binding):
-                continue
+        project = self.classes.project
+        for name, binding in self._imported_helpers(scope):
             targets = [project.followed(binding)]
             if isinstance(targets[0], Package):
-                used = (word[1:] for word in sorted(words) if f"{name}{word}(" in scope.code)
+                used = (word[1:] for word in sorted(scope.words) if f"{name}{word}(" in scope.code)
                 targets = [project.member(targets[0], one) for one in used]
-            if any(
-                isinstance(one, Function) and self._reach(one) & (REDUCES | MAKES_MASK)
-                for one in targets
-            ):
+            functions = (one for one in targets if isinstance(one, Function))
+            if any(self._reach(one) & (REDUCES | MAKES_MASK) for one in functions):
                 return True
-        return "*" in module.bindings
+        return "*" in scope.module.bindings
 
     def may_make_facts(self, function: Function) -> bool:
         """Whether a call is worth following although its arguments are of no interest."""
@@ -239,29 +312,27 @@ class Triage:
     def bears_on_masks(self, method: Function, statement: ast.stmt) -> bool:
         """Whether the value that a statement gives an attribute is worth working out."""
         text = method.module.text_of(statement)
-        is_local = isinstance(getattr(statement, "value", None), ast.Name)
+        value = getattr(statement, "value", None)
+        is_local = isinstance(value, ast.Name) and value.id not in method.parameters
         traits = (
-            self._reach(method)
+            self._traits(method)
             if is_local
             else traits_of_words(words_in(text.encode(errors="replace")))
         )
-        return bool(traits & (SCORES | REDUCES)) or heuristics.is_loss(text.partition("=")[0])
+        is_named = heuristics.is_loss(text.partition("=")[0]) and isinstance(
+            value, ast.Call | ast.Dict | ast.List
+        )
+        return bool(traits & SCORES or (traits & LAYER and traits & REDUCES)) or is_named
 
     def _traits(self, scope: Scope) -> int:
         if scope not in self._own:
             code = scope.code
-            traits = traits_of_words(scope.words) & ~KERAS_MASK
-            if "ask" in scope.text or "pad" in code:
-                names = (*scope.words, *(scope.parameters if isinstance(scope, Function) else ()))
-                is_named = any(
-                    (heuristics.mask_evidence(name) or 0) > heuristics.Evidence.VAGUE
-                    for name in names
-                    if "ask" in name or "pad" in name
-                )
-                traits |= NAMES_MASK * is_named | KERAS_MASK * makes_keras_mask(
-                    scope.text if "mask_zero" in code else code
-                )
-            self._own[scope] = traits | MAKES_MASK * compares(code)
+            traits = traits_of_words(scope.words) & ~KERAS_MASK | MAKES_MASK * compares(code)
+            parameters = scope.parameters if isinstance(scope, Function) else ()
+            if "ask" in scope.text or "pad" in scope.text:
+                traits |= NAMES_MASK * (names_mask(scope.words) or names_mask(parameters))
+                traits |= KERAS_MASK * makes_keras_mask(scope.text if "mask_zero" in code else code)
+            self._own[scope] = traits
         return self._own[scope]
 
     def _reach(self, scope: Scope) -> int:
@@ -275,31 +346,36 @@ class Triage:
             )
             for base in _local_lineage(scope):
                 for method in base.methods.values():
-                    traits |= self._reach(method) & (
-                        _OF_OBJECTS if method.name != "__call__" else -1
-                    )
+                    brings = -1 if method.name == "__call__" else _OF_OBJECTS & ~SCORES
+                    traits |= self._reach(method) & brings
         else:
             self._reached[scope] = traits = self._traits(scope)
             for named in self._named(scope.words, scope):
                 is_object = isinstance(named, Module) or named.name in ("__init__", "build")
                 traits |= self._reach(named) & (_OF_OBJECTS if is_object else -1)
-            traits |= self._aliased(scope)
+            traits |= self._of_aliases(scope.words, scope.module)
+            if scope.module is self.module and not self._imported_makers.isdisjoint(scope.words):
+                traits |= KERAS_MASK
         self._reached[scope] = traits
         return traits
 
-    def _aliased(self, scope: Scope) -> int:
-        """The traits of operations under other names, as after `import reduce_mean as average`."""
-        traits, bindings = 0, scope.module.bindings
-        for name in scope.words & bindings.keys():
-            binding = bindings[name][-1]
-            real = binding.parts[-1:] if isinstance(binding, Import) else ()
-            if isinstance(binding, Variable) and isinstance(binding.value, ast.Attribute):
-                real = (binding.value.attr,)
-            traits |= known_words().get(f".{real[0]}", 0) if real else 0
-        is_imported = scope.module is self.module and not self._imported_makers.isdisjoint(
-            scope.words
+    def _of_aliases(self, words: set[str], module: Module) -> int:
+        traits = 0
+        for name in words & module.bindings.keys():
+            traits |= self._of_alias(name, module)
+        return traits
+
+    def _of_alias(self, name: str, module: Module) -> int:
+        """The traits of an operation under another name, as after `import reduce_mean as avg`."""
+        binding = module.bindings[name][-1]
+        if isinstance(binding, Variable) and isinstance(binding.value, ast.Attribute):
+            return known_words().get(f".{binding.value.attr}", 0)
+        is_import = isinstance(binding, Import) and binding.parts
+        return (
+            known_words().get(f".{binding.parts[-1]}", 0)
+            if is_import and isinstance(binding, Import)
+            else 0
         )
-        return traits | KERAS_MASK * is_imported
 
     def _named(self, words: set[str], scope: Scope) -> Iterator[Scope]:
         """The functions and classes of its own file that these words may stand for."""
@@ -345,19 +421,43 @@ def _holders(method: Scope, owner: Class) -> Iterator[Function]:
             yield other
 
 
-def _statements_of(scope: Scope) -> Iterator[tuple[str, str]]:
-    """The text of each simple statement, and of what it assigns to."""
+def _statements_of(scope: Scope) -> Iterator[tuple[ast.expr, str]]:
+    """The value and the text of each simple statement, also in inner functions."""
     pending = [scope.body]
     while pending:
         for node in statements_in(pending.pop()):
+            value = getattr(node, "value", None)
             if isinstance(node, ast.FunctionDef) and scope.parent:
                 pending.append(node.body)
-            elif not isinstance(getattr(node, "value", None), ast.Constant | None):
-                text = scope.module.text_of(node)
-                yield (
-                    text,
-                    "" if isinstance(node, ast.Return | ast.Expr) else text.partition("=")[0],
-                )
+            elif value and not isinstance(value, ast.Constant):
+                yield value, scope.module.text_of(node)
+
+
+def _passes_on(value: ast.expr, traits: int) -> bool:
+    """Nothing is known of what comes out of a call that would not be followed."""
+    if not isinstance(value, ast.Call):
+        return True
+    function = value.func.func if isinstance(value.func, ast.Call) else value.func
+    name = getattr(function, "attr", None) or getattr(function, "id", "")
+    return name in OPERATIONS or name in LAYERS or bool(traits) or isinstance(function, ast.Name)
+
+
+def _may_compare_with_padding(value: ast.expr) -> bool:
+    for node in ast.walk(value):
+        if isinstance(node, ast.Compare) and not isinstance(
+            node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn
+        ):
+            sides = (node.left, node.comparators[0])
+            constants = [side.value for side in sides if isinstance(side, ast.Constant)]
+            if all(isinstance(one, int | float) and not 1 < one < 255 for one in constants):
+                return True
+        elif (
+            isinstance(node, ast.List)
+            and len(node.elts) > 2
+            and all(getattr(one, "value", 2) in (0, 1) for one in node.elts)
+        ):
+            return True
+    return False
 
 
 def _local_lineage(outline: Class) -> list[Class]:

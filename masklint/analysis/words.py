@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, lru_cache
 
 from masklint.analysis import heuristics
 from masklint.analysis.index.outline import words_in
@@ -27,10 +28,13 @@ _TRAITS_OF_JOBS = {
     Job.MASK: KERAS_MASK,
 }
 _PYTHONS_OWN = ("sum", "max", "min", "any", "all")
-# A comparison that is not a statement's own condition may make a mask. So may a list of 1s and 0s.
-_COMPARES = re.compile(r"[!=]=|(?<![->])>(?!>)|(?<!<)<(?!<)|1\.?0?, *1\.?0?, *0\b")
+_ONES_THEN_ZERO = re.compile(r"\[(?:[01]\.?0?|True|False)(?:, ?(?:[01]\.?0?|True|False)){2,}\]")
 _CONDITION = re.compile(r"\s*(if|elif|while|assert|#|f?\"|and|or)")
-_ASKS_FOR_MASK = re.compile(r"mask_zero\b[^=\n,)]*[=:] *(?!False|None|(self\.)?mask_zero|bool)\w")
+_ASKS_FOR_MASK = re.compile(
+    r"mask_zero(?:: *bool)?(?: *= *|[\"']: *)(?!False|None|(self\.)?mask_zero)\w"
+)
+_DECLARES = re.compile(rb"su\w+_*[mM]a\w* *=|def c\w+ma?sk|mask_zero")
+_MASKING_SIGN = re.compile(rb"[\w)\]] *\*=? *[\w(~]|!=")
 _DEFINES_LOSS = re.compile(rb"def \w*loss")
 
 
@@ -55,22 +59,26 @@ def traits_of_words(words: set[str]) -> int:
     return traits
 
 
-def mask_words(code: str) -> set[str]:
-    if "ask" not in code and "pad" not in code:
-        return set()
-    found = {
-        word for word in words_in(code.encode(errors="replace")) if "ask" in word or "pad" in word
-    }
-    return {
-        word for word in found if (heuristics.mask_evidence(word) or 0) > heuristics.Evidence.VAGUE
-    }
+def names_mask(words: Iterable[str]) -> bool:
+    likely = (word for word in words if "ask" in word or "pad" in word)
+    return any((heuristics.mask_evidence(word) or 0) > heuristics.Evidence.VAGUE for word in likely)
 
 
 def compares(code: str) -> bool:
-    starts = (code.rfind("\n", 0, found.start()) + 1 for found in _COMPARES.finditer(code))
-    return any(not _CONDITION.match(code, start) for start in starts)
+    """A comparison may make a mask, unless it is a condition. So may a list of ones and zeros."""
+    for sign in ("==", "!=", "<", ">"):
+        place = code.find(sign)
+        while place >= 0:
+            if (
+                not _CONDITION.match(code, code.rfind("\n", 0, place) + 1)
+                and code[place - 1] != "-"
+            ):
+                return True
+            place = code.find(sign, place + 2)
+    return _ONES_THEN_ZERO.search(code) is not None
 
 
+@lru_cache(maxsize=64)
 def makes_keras_mask(code: str) -> bool:
     if "Masking" in code or ("mask_zero" in code and _ASKS_FOR_MASK.search(code)):
         return True
@@ -85,13 +93,26 @@ def makes_keras_mask(code: str) -> bool:
     )
 
 
-def may_have_findings(code: bytes) -> bool:
+def may_have_findings(raw: bytes) -> bool:
     """Whether a file is worth parsing."""
-    if any(word in code for word in (b"mask", b"Mask", b"_mas", b"is_pad")):
+    code = b"".join(raw.split(b'"""')[::2])  # Docstrings speak of much that the code does not do.
+    if raw.count(b'"""') % 2 or b"'''" in raw or b'\\"""' in raw:
+        code = raw
+    has_mask, has_loss = b"ask" in code or b"_pad" in code, b"oss" in code or b"y_true" in code
+    if has_mask and _DECLARES.search(code):
         return True
-    traits, is_loss = traits_of_words(words_in(code)), b"oss" in code or b"y_true" in code
-    if traits & (STARTS_MODEL | SCORES) or traits & (LAYER | MODEL) == LAYER | MODEL:
+    words = words_in(code)
+    traits = traits_of_words(words)
+    if traits & (KERAS_MASK | SCORES) or (has_loss and _DEFINES_LOSS.search(code)):
         return True
-    if not traits & REDUCES:
-        return is_loss and _DEFINES_LOSS.search(code) is not None
-    return is_loss or bool(traits & MAKES_MASK) or compares(code.decode(errors="replace"))
+    if traits & LAYER and (traits & (STARTS_MODEL | REDUCES | MODEL | PADS) or "call" in words):
+        return True
+    if "call" in words and (traits & REDUCES or "mask" in words or b"[:," in code):
+        return True  # Its base, in another file, may say that it supports masks.
+    if has_mask and names_mask(words):
+        is_applied = traits & (APPLIES | REDUCES | STARTS_MODEL) or _MASKING_SIGN.search(code)
+        if is_applied or has_loss:
+            return True
+    if not traits & REDUCES and not (has_loss and traits & APPLIES):
+        return False
+    return has_loss or bool(traits & MAKES_MASK) or compares(code.decode(errors="replace"))

@@ -37,6 +37,7 @@ class Behaviour(Enum):
     ATTENTION_MISSES_ERASED_MASKS = (((3, 15), _NEWEST),)
     LOSS_COUNTS_MASKED_STEPS = (((2, 4), (2, 10)),)
     HAS_DIVIDE_NO_NAN = (((3, 1), _NEWEST),)
+    RUNS_OUR_LAYERS = (((3, 12), _NEWEST),)
     HAS_MEAN_WITH_SAMPLE_WEIGHT = (((3, 7), _NEWEST),)
 
     def holds_on(self, release: Release) -> bool:

@@ -50,7 +50,7 @@ def test_select_and_ignore(project):
 
 
 def test_selecting_a_rule_does_not_hide_a_file_that_was_not_checked(project):
-    project.write("broken.py", "def f(mask:\n")
+    project.write("broken.py", "def loss(costs, mask:\n")
     assert project.codes("--select", "MSK201") == ["MSK001"]
     assert project.codes("--ignore", "MSK001") == []
 

@@ -63,7 +63,19 @@ def test_both_examples_print_what_the_page_says(code, project):
 
 
 @pytest.mark.parametrize(
-    "code", ["MSK101", "MSK102", "MSK103", "MSK108", "MSK201", "MSK204", "MSK205", "MSK206"]
+    "code",
+    [
+        "MSK101",
+        "MSK102",
+        "MSK103",
+        "MSK108",
+        "MSK201",
+        "MSK204",
+        "MSK205",
+        "MSK206",
+        "MSK301",
+        "MSK302",
+    ],
 )
 def test_the_automatic_fix_gives_the_right_number(code, project):
     wrong, right = examples(code)

@@ -152,7 +152,13 @@ def library_of(project: Project, site: Site, node: ast.expr) -> str:
 def name_for(project: Project, site: Site, library: str) -> str:
     """What the file calls a library, or "" if it does not import it."""
     for name in site.module.bindings:
-        for spelling in (name, f"{name}.ops", f"{name}.numpy"):
+        for spelling in (
+            name,
+            f"{name}.ops",
+            f"{name}.numpy",
+            f"{name}.layers",
+            f"{name}.keras.layers",
+        ):
             is_free = name not in site.context.parameters and name.isidentifier()
             if (
                 is_free

@@ -19,6 +19,12 @@ class Arithmetic(NamedTuple):
     site: Site
 
 
+class Combination(NamedTuple):
+    """An operator is applied to two tensors that carry the same Keras mask."""
+
+    site: Site
+
+
 class WeightedLoss(NamedTuple):
     """A library's loss is given weights, and averages over every position."""
 

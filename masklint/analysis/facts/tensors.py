@@ -116,6 +116,7 @@ class Dropped(NamedTuple):
     how: str = "drops the mask"
     custom: Lineage | None = None  # That layer, if the flag alone would mend it.
     is_wired: bool = False  # A functional model still hands it to layers that take `mask`.
+    is_stepwise: bool = False  # That layer treats each step alone, so the mask would still fit.
 
 
 class Unmasked(NamedTuple):

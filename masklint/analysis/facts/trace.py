@@ -93,11 +93,13 @@ class Trace:
 
     @cached_property
     def model_leaks(self) -> list[Leak]:
-        """The leaks of masks that were seen being made, unless a rule about layers has them."""
+        """The leaks of masks that were seen being made, unless another rule has them."""
+        with_masks = {origin.site.context for origin in self.all(Origin)}
         return [
             leak
             for leak in self.leaks
             if not leak.carried.is_assumed
+            and not (leak.mixing.site.context in with_masks and leak.mixing.site.context.is_loss)
             and (
                 leak.mixing.axis is not None
                 or self.is_in_loss(leak.mixing.site, leak.mixing.operand)
@@ -194,7 +196,7 @@ class Trace:
         )
         layers = (call.layer for call in self.all(LayerCall) if isinstance(call.layer, Builtin))
         return (has_two_axes and self.sounds_like_images) or any(
-            LAYERS[layer.name].job is Job.IMAGE for layer in layers
+            layer.name in LAYERS and LAYERS[layer.name].job is Job.IMAGE for layer in layers
         )
 
     @property

@@ -141,6 +141,7 @@ class Project:
         self._modules, self._roots, self._root = modules, roots, root
         self._resolved: dict[Binding, Target] = {}
         self._members: dict[tuple[Package, str], Target] = {}
+        self._names: dict[tuple[Scope, str, int], Target] = {}
         self._hops = 0
         self.files: Digests = {}
 
@@ -188,6 +189,11 @@ class Project:
         """The libraries whose names a module takes with `import *`."""
         sources = map(self.followed, module.bindings.get("*", ()))
         return [source for source in sources if isinstance(source, External)]
+
+    def lookup(self, scope: Scope, name: str, line: int) -> Target:
+        if (scope, name, line) not in self._names:
+            self._names[scope, name, line] = self._lookup(scope, name, line)
+        return self._names[scope, name, line]
 
     def resolve(self, scope: Scope, parts: tuple[str, ...], line: int) -> Target:
         """What a dotted name means on a line of a scope."""

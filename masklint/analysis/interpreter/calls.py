@@ -37,8 +37,9 @@ from masklint.analysis.interpreter.expressions import named
 from masklint.analysis.interpreter.frame import Frame
 from masklint.analysis.interpreter.functions import Functions
 from masklint.analysis.keras import custom, models
+from masklint.analysis.keras.exact import apply_exact
 from masklint.analysis.keras.layers import apply_builtin
-from masklint.analysis.keras.table import LAYERS, MERGE_FUNCTIONS, Job
+from masklint.analysis.keras.table import DROP_INS, LAYERS, MERGE_FUNCTIONS, OUR_OWN, Job
 from masklint.analysis.operations import losses, masks
 from masklint.analysis.operations.data import element_of, tokenized
 from masklint.analysis.operations.elementwise import shape_of
@@ -154,7 +155,11 @@ class Interpreter(Functions):
         if not library:  # A method is NumPy's or torch's.
             dialect = as_tensor(arguments.get(0)).content.library
             if dialect not in ("torch", "numpy", "jax"):
-                dialect = "torch" if "torch" in site.module.source.code else "numpy"
+                dialect = (
+                    "torch"
+                    if "torch" in site.module.bindings or "F" in site.module.bindings
+                    else "numpy"
+                )
         result = operation.effect(
             Call(name, operation.bind(arguments, dialect), site, library, spelling)
         )
@@ -174,6 +179,8 @@ class Interpreter(Functions):
         if isinstance(callee, Builtin):
             if callee.name in ("Sequential", "Model", "Functional"):
                 return models.call_model(self, callee, arguments, site)
+            if callee.kind.library == "masklint":
+                return apply_exact(self, callee, arguments, site)
             if callee.name in LAYERS:
                 return apply_builtin(self, callee, arguments, site)
             return losses.call_object(callee, arguments, site)
@@ -214,6 +221,8 @@ class Interpreter(Functions):
 
     def _call_library(self, callee: External, arguments: Arguments, site: Site) -> Value:
         name, library = callee.last, callee.library
+        if callee.name.startswith("masklint.layers.") and name in (*DROP_INS, *OUR_OWN):
+            return self._construct(callee, arguments, site)
         if library == "keras":
             if name in LAYERS:
                 return self._construct(callee, arguments, site)
@@ -251,7 +260,7 @@ class Interpreter(Functions):
         return result._replace(content=result.content._replace(kind=kind, library=library))
 
     def _construct(self, callee: External, arguments: Arguments, site: Site) -> Builtin:
-        facts = LAYERS[callee.last]
+        facts = LAYERS.get(callee.last, LAYERS["Layer"])
         parameters = {
             "Sequential": "layers",
             "Model": "inputs, outputs",

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from masklint.analysis import heuristics
-from masklint.analysis.facts.events import TruthTest
+from masklint.analysis.facts.events import Combination, TruthTest
 from masklint.analysis.facts.sites import Site
-from masklint.analysis.facts.tensors import UNKNOWN, Kind, Tensor, escape
+from masklint.analysis.facts.tensors import UNKNOWN, Carried, Kind, Tensor, escape
 from masklint.analysis.facts.values import (
     MAX_ITEMS,
     NONE,
@@ -44,6 +44,8 @@ _COMPARISONS |= {ast.GtE: ">=", ast.LtE: "<="}
 
 def named(value: Value, name: str, site: Site, is_parameter: bool = False) -> Value:
     """What a name tells of a value that nothing else is known about."""
+    if not heuristics.is_telling(name):
+        return value
     if heuristics.is_pad_value(name):
         if number(value) is not None:
             return Constant(number(value), is_pad_value=True)
@@ -130,6 +132,9 @@ class Expressions:
             return containers.joined_lists(symbol, left, right)
         if left is UNKNOWN and (right is UNKNOWN or isinstance(right, Constant)):
             return UNKNOWN.as_kind(Kind.COMPUTED)
+        state = as_tensor(left).attached
+        if isinstance(state, Carried) and state == as_tensor(right).attached:
+            site.record(Combination(site))
         if symbol == "@":
             return matmul(as_tensor(left), as_tensor(right), site)
         return arithmetic.binary(symbol, left, right, site)

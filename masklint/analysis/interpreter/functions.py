@@ -39,6 +39,7 @@ from masklint.analysis.triage import Triage
 _MAX_CALL_DEPTH = 10
 _MAX_CALLS = 400
 _MAX_VALUE_LINES = 100
+_MAX_HELPER_LINES = 60  # A longer function is given a mask that is only named when followed alone.
 
 
 class Functions(Statements):
@@ -50,6 +51,7 @@ class Functions(Statements):
         self._erased: dict[int, tuple[Tensor, Dropped]] = {}
         self._globals: dict[Variable, Value] = {}
         self._open: list[object] = []
+        self._set_up_already: set[tuple[Instance, str]] = set()
         self._calls = 0
 
     def erase(self, tensor: Tensor, state: Dropped) -> None:
@@ -72,9 +74,7 @@ class Functions(Statements):
             line = max(line, site.outermost.node.lineno)
         if isinstance(scope, Function):
             line = max(line, scope.end_line)
-        target = self.project.resolve(
-            scope, (name,), line + 1 if isinstance(scope, Function) else line
-        )
+        target = self.project.lookup(scope, name, line + 1 if isinstance(scope, Function) else line)
         if target is None and scope.parent is None:  # A lambda may use what is defined below it.
             target = self.project.resolve(scope, (name,), len(scope.module.source.lines) + 1)
         return None if target is None else self.value_of(target, site)
@@ -107,25 +107,29 @@ class Functions(Statements):
 
     def _set_up(self, instance: Instance, name: str, site: Site) -> None:
         """Runs the methods that set an attribute, if they could tell anything of use about it."""
-        for outline in instance.lineage.outlines:
-            for method, statement in outline.setters.get(name, ()):
-                if instance.attributes.get(name, NONE) is not NONE or method in instance.has_run:
-                    continue
-                is_plain = isinstance(statement.value, ast.Constant | ast.UnaryOp | ast.Tuple)
-                is_wanted = (
-                    self.has_keras_mask or self.follows_data or instance.arguments is not None
-                )
-                if not (
-                    is_plain
-                    or is_wanted
-                    or self.triage.bears_on_masks(method, statement)
-                    or self.makes_masks(instance)
-                ):
-                    continue
+        if (instance, name) in self._set_up_already:
+            return
+        self._set_up_already.add((instance, name))
+        lineage = instance.lineage
+        setters = [one for outline in lineage.outlines for one in outline.setters.get(name, ())]
+        is_own = instance.arguments is not None and (
+            lineage.keras_base
+            or (self.trace.is_here(site) and lineage.outline.module is site.module)
+        )
+        is_wanted = setters and (
+            self.has_keras_mask or self.follows_data or is_own or self.makes_masks(instance)
+        )
+        for method, statement in setters:
+            if instance.attributes.get(name, NONE) is not NONE or method in instance.has_run:
+                continue
+            if is_wanted or self.triage.bears_on_masks(method, statement):
                 if method.name in ("__init__", "build"):
                     self.initialise(instance, site)
                 if self.follows_data and instance.attributes.get(name, NONE) is NONE:
                     self._run_once(method, instance, ANY_ARGUMENTS, site)
+            elif len(setters) == 1 and statement.value and _is_number(statement.value):
+                frame = Frame(method, site, self.trace.events)
+                instance.attributes[name] = self.evaluate(statement.value, frame)
 
     def initialise(self, instance: Instance, site: Site) -> None:
         for name in ("__init__", "build") if instance.lineage.is_layer else ("__init__",):
@@ -145,8 +149,11 @@ class Functions(Statements):
         self, function: Function, owner: Value | None, arguments: Arguments, site: Site
     ) -> Value:
         """Goes into a function if it is given, or may make, something that bears on masks."""
+        is_small = function.code.count("\n") < _MAX_HELPER_LINES
         is_given = any(isinstance(value, Builtin) for value in arguments.all) or any(
-            one.dependence.masks or one.content.is_cost or one.is_sequence or one.paddings
+            one.is_sequence
+            or one.paddings
+            or (_has_facts(one) and (is_small or _is_seen_made(one)))
             for one in tensors_in(arguments.all)
         )
         if not (is_given or self.triage.may_make_facts(function)):
@@ -252,6 +259,21 @@ class Functions(Statements):
 
 
 _SWITCH = UNKNOWN.as_kind(Kind.SOFT)
+
+
+def _is_number(node: ast.expr) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+
+
+def _has_facts(tensor: Tensor) -> bool:
+    return bool(tensor.shape.fill() or tensor.content.is_cost or tensor.scale.total)
+
+
+def _is_seen_made(tensor: Tensor) -> bool:
+    origins = tensor.dependence.masks
+    return tensor.content.is_cost or any(
+        one.evidence is heuristics.Evidence.CERTAIN for one in origins
+    )
 
 
 def is_python_value(parameter: ast.arg, default: ast.expr | None) -> bool:

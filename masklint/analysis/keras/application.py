@@ -58,7 +58,11 @@ class Runner(Protocol):
 class Application:
     def __init__(self, runner: Runner, layer: Builtin, arguments: Arguments, site: Site) -> None:
         self.runner, self.layer, self.arguments, self.site = runner, layer, arguments, site
-        self.name, self.options, self.facts = layer.name, layer.options, LAYERS[layer.name]
+        self.name, self.options, self.facts = (
+            layer.name,
+            layer.options,
+            LAYERS.get(layer.name, LAYERS["Layer"]),
+        )
         first = arguments.get(0, "inputs", "sequences", "query", "x")
         given = first.values if isinstance(first, Items) else [first]
         self.inputs = [self.entering(as_tensor(value)) for value in given] or [UNKNOWN]

@@ -95,7 +95,8 @@ def _matters(runner: Runner, instance: Instance, first: Tensor, arguments: Argum
     carried = state.carried if isinstance(state, Dropped) else state
     given = [one.mask for one in tensors_in(arguments.all) if one.mask]
     if isinstance(carried, Carried):
-        return not (carried.is_assumed and given)  # One that is handed a mask is on its own.
+        is_handed = given or any("mask" in name for name in arguments.keywords)
+        return not (carried.is_assumed and is_handed)  # One that is handed a mask is on its own.
     if runner.makes_masks(instance) or instance.lineage.keras_base == "Embedding":
         return True
     is_made = any(

@@ -206,7 +206,7 @@ def _attend(call: Application) -> Value:
         )
     if not takes_list and pairs and isinstance(call.input.attached, Carried):
         result = result._replace(attached=call.input.attached)
-    if call.name == "MultiHeadAttention":
+    if call.name == "MultiHeadAttention" and call.layer.kind.library == "keras":
         _erase_masks(call, [call.argument(0, "query"), given, key])
     gives_scores = call.arguments.get(None, "return_attention_scores")
     if gives_scores is None or literal(gives_scores) is False:

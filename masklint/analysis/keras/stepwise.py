@@ -265,5 +265,13 @@ def apply_lambda(call: Application) -> Value:
         is_same = result.timeline.fate is call.input.timeline.fate
         return result._replace(attached=state if is_same and not isinstance(given, Items) else None)
     if isinstance(state, Carried) and isinstance(as_tensor(result).attached, Dropped):
-        return result._replace(attached=Dropped(state, call.site, "Lambda"))
+        new = set(result.dependence.mixings) - set(call.input.dependence.mixings)
+        is_stepwise = result.timeline == call.input.timeline and all(
+            one.crosses_steps is False for one in new
+        )
+        return result._replace(
+            attached=Dropped(
+                state, call.site, "Lambda", is_stepwise=is_stepwise and not isinstance(given, Items)
+            )
+        )
     return result

@@ -122,6 +122,17 @@ _ROWS: list[tuple[str, Job, Behaviour, bool, str]] = [
     ),
 ]
 LAYERS = {name: LayerFacts(*facts) for names, *facts in _ROWS for name in names.split()}  # type: ignore[arg-type]
+# `masklint.layers` has a twin of each of these, and some layers of its own.
+DROP_INS = frozenset(
+    name
+    for name, facts in LAYERS.items()
+    if facts.job
+    in (Job.CONVOLVE, Job.POOL, Job.RESIZE, Job.AVERAGE, Job.GROUP_STATISTICS, Job.MASK)
+) | {
+    *("LSTM", "GRU", "SimpleRNN", "Bidirectional", "MultiHeadAttention", "TimeDistributed"),
+    *("GlobalMaxPooling1D", "GlobalMaxPool1D", "Conv1DTranspose", "Normalization"),
+}
+OUR_OWN = ("LastStep", "PositionEmbedding", "KeepMask", "ReadMask", "AttachMask", "AlignSteps")
 # `layers.add([a, b])` is short for `layers.Add()([a, b])`.
 MERGE_FUNCTIONS = {n.lower(): n for n, facts in LAYERS.items() if facts.job in (Job.MERGE, Job.DOT)}
 FEEDING_METHODS = {  # The methods that give a model data, and whether they train or score it.

@@ -14,6 +14,7 @@ from masklint.analysis.facts.shapes import ANY_SHAPE, Shape
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import (
     INDEPENDENT,
+    UNKNOWN,
     UNMASKED,
     UNSCALED,
     Attached,
@@ -150,9 +151,14 @@ def make_good(tensor: Tensor) -> None:
         mixing.is_made_good |= mixing.counts_padding
 
 
+_COMPUTED = Tensor(content=Content(Kind.COMPUTED))
+
+
 def opaque(values: Iterable[Value]) -> Tensor:
     """The result of a call that is not followed. It may have done anything with a mask."""
-    parts = list(tensors_in(values))
+    parts = [part for part in tensors_in(values) if part is not UNKNOWN and part is not _COMPUTED]
+    if not parts:
+        return _COMPUTED
     escape(parts)
     dependence, fate = INDEPENDENT, Fate.UNRELATED
     for part in parts:
