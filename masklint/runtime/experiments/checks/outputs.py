@@ -203,10 +203,10 @@ def _without_masks(lab: Lab, training: bool) -> Iterator[Symptom]:
 def _with_other_luck(lab: Lab, training: bool) -> Iterator[Symptom]:
     """Padding may lose every maximum, or meet a unit that is off, with these weights and rows."""
     draws = (0, *lab.subject.weights.other_draws)
-    for draw, repeats, row in zip(draws, (True, False, True), (0, 0, -1), strict=False):
+    for draw, repeats, row in zip(draws, (True, False, True), (0, 0, 1), strict=False):
         # Rows that are padded alike can be cut together, so each run tries all of them.
         batch = with_one_step_repeated(lab.batch) if repeats else lab.batch
-        other = Lab(lab.subject, poured_into(batch, lab.padded_rows[row]), lab.mending, draw)
+        other = Lab(lab.subject, poured_into(batch, lab.padded_rows[: row + 1][-1]), lab.mending, draw)
         with suppress(RunFailed, TooRandom):  # The model never promised to take these.
             for seat in lab.rows:
                 make = partial(Lab.unpadding, seat=seat)
