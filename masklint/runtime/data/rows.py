@@ -146,7 +146,8 @@ def with_one_step_repeated(batch: Batch) -> Batch:
     """
 
     def repeat(field: Field) -> Array:
-        if field.role != "x" or len(field.axes) != 1:
+        is_table = len(set(field.axes.values())) < len(field.axes)  # Such as an adjacency matrix.
+        if field.role != "x" or not field.axes or is_table:
             return field.array
         array, real = field.array.copy(), batch.real(field)
         for row, steps in zip(array, real, strict=True):

@@ -74,7 +74,7 @@ class Weights:
         is_small = sum(int(np.prod(weight.shape)) for weight in weights) <= _SMALL_MODEL
         # Through many layers, random biases would drown the data, and the padding's effect with it.
         spread = _SPREAD * min(1.0, np.sqrt(_FEW_WEIGHTS / max(len(weights), 1)))
-        self._kernels: list[tuple[Any, Array]] = []
+        self._starts: list[tuple[Any, Array]] = []
         for weight in weights:
             before = values = framework.backend.to_numpy(weight)
             if values is None or values.dtype.kind != "f" or not values.size:
@@ -87,21 +87,22 @@ class Weights:
                 values = values * np.float32(_SPREAD / _FRESH_EMBEDDING_SPREAD)
             if values is not before:
                 self._assign(weight, values)
-            if is_small and values.ndim > 1:
-                self._kernels.append((weight, np.array(values)))
+            if is_small and values.ndim:
+                self._starts.append((weight, np.array(values)))
 
     @property
     def other_draws(self) -> tuple[int, ...]:
-        return (1, 2) if self._kernels else ()
+        return (1, 2) if self._starts else ()
 
     def use(self, draw: int) -> None:
         """Draws 1 and 2 differ in the sign of the last kernel, and so in that of most outputs."""
         if draw == self.draw:
             return
         rng = np.random.default_rng(1)
-        for weight, values in self._kernels:
+        last = [weight for weight, values in self._starts if values.ndim > 1][-1:]
+        for weight, values in self._starts:
             signs = rng.choice([-1, 1], values.shape) if draw else 1
-            is_flipped = draw == 2 and weight is self._kernels[-1][0]
+            is_flipped = draw == 2 and any(weight is kernel for kernel in last)
             self._assign(weight, values * signs * (-1 if is_flipped else 1))
         self.draw = draw
 
