@@ -72,6 +72,7 @@ def main():
     parser.add_argument("--peers", type=Path, required=True)
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--trees-only", action="store_true")
+    parser.add_argument("--without-torchfix", action="store_true", help="it can take minutes")
     options = parser.parse_args()
     tool = {
         name: str(options.peers.resolve() / name / "bin" / name)
@@ -80,6 +81,8 @@ def main():
     ruff = {"ruff": [tool["ruff"], "check", "--no-cache", "--isolated", "."]}
     for tree in options.trees:
         peers = {"torchfix": [tool["torchfix"], "."], "pyflakes": [tool["pyflakes"], "."]}
+        if options.without_torchfix:
+            del peers["torchfix"]
         with tempfile.TemporaryDirectory() as scripts:
             if not any(tree.rglob("*.py")):  # Those two cannot read notebooks.
                 export_notebooks(tree, scripts)

@@ -29,6 +29,7 @@ _BY_HAND = (
 )
 _IMPORT = re.compile(r"(?m)^ *(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
 _TRAINS = (".fit(", ".fit_generator(", ".train_on_batch(", "GradientTape", "tuner.search(")
+_FEEDING_WORDS = ("fit", "fit_generator", "train_on_batch", "GradientTape", "predict", "tuner")
 _KEEP_TO_ONE_STEP = (Job.BASE, Job.PROJECT, Job.ACTIVATE, Job.KEEP_ZERO, Job.SHIFT, Job.MERGE)
 _MAY_MEET_PADDING = [f"{name}(" for name, one in LAYERS.items() if one.job not in _KEEP_TO_ONE_STEP]
 _BUILDS_MODEL = re.compile(r"\b(Embedding|LSTM|GRU|Conv1D)\(")
@@ -82,9 +83,8 @@ class Neighbours:
                 yield from self._project.files_for(path, spelling)
 
     def _importers_of(self, path: str) -> list[str]:
-        name, suffix = os.path.splitext(os.path.basename(path))
-        name = os.path.basename(os.path.dirname(path)) if name == "__init__" else name
-        if suffix != ".py" or not name.isidentifier():
+        name = _module_name(path)
+        if not (path.endswith(".py") and name.isidentifier()):
             return []
         # A script that adds to `sys.path` imports a file that no root leads to.
         by_path = re.compile(rf"sys\.path(?s:.*)(from|import) {name}\b")
@@ -127,13 +127,24 @@ class Neighbours:
         asks = ".predict(" in code and any(map(code.__contains__, ("pad", *_PADDERS)))
         return asks or any(map(code.__contains__, _TRAINS))
 
+    def _may_be_in_a_program(self) -> bool:
+        """Few files of a library train anything, and asking those is quicker than a search."""
+        own, project = self._module.path, self._project
+        found = {path for word in _FEEDING_WORDS for path in project.mentioning(word)}
+        feeders = [path for path in found if not _is_test(path)]
+        if own in feeders or len(feeders) > 3 * _MAX_FILES or not found:
+            return True
+        name = _module_name(own)
+        return any(name in project.code_at(path) and self._feeds(path) for path in feeders)
+
     @cached_property
     def _program(self) -> list[str]:
         """This file and those that import it, or nothing if none of them gives a model data."""
         own = self._module.path
-        paths = [own, *self._importers_of(own)]
+        paths = [own, *self._importers_of(own)] if self._may_be_in_a_program() else []
         feeders = list(filter(self._feeds, paths))
         if not feeders and ".compile(" in self._project.code_at(own):  # A helper may call `fit`.
+            paths = paths or [own]
             feeders = [own] * any(map(self._feeds, dict.fromkeys(self._imports_of(own))))
         paths += [one for path in feeders[:4] if path != own for one in self._importers_of(path)]
         return list(dict.fromkeys(paths))[:_MAX_FILES] if feeders else []
@@ -204,6 +215,11 @@ class Neighbours:
                     for one in _paddings_in(module, "|".join(patterns))
                 )
         return found
+
+
+def _module_name(path: str) -> str:
+    name = os.path.splitext(os.path.basename(path))[0]
+    return os.path.basename(os.path.dirname(path)) if name == "__init__" else name
 
 
 def _is_test(path: str) -> bool:

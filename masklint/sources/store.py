@@ -39,6 +39,7 @@ class Store:
         self._unsaved: dict[str, bytes] = {}
         self._digests: Digests = {}
         self._code: dict[str, bytes] = {}
+        self._searched: dict[str, bytes] = {}
         self._missing: dict[str, str] = {}
 
     def read(self, path: str) -> bytes:
@@ -77,7 +78,7 @@ class Store:
 
     def changed(self, path: str, unsaved: bytes | None = None) -> None:
         """`unsaved` stands in for the file until the next call."""
-        for known in (self._unsaved, self._digests, self._code):
+        for known in (self._unsaved, self._digests, self._code, self._searched):
             known.pop(path, None)
         if self._missing.get(os.path.dirname(path), "unknown"):
             self._missing.clear()
@@ -95,7 +96,7 @@ class Store:
         self._missing.clear()
 
     def mentioning(self, root: str, word: str) -> Search:
-        """The project's files whose code holds `word` as a whole word."""
+        """The project's files that hold `word` as a whole word, outside docstrings."""
         index = self._index(root)
         if word not in index["words"]:
             index["words"][word] = [path for path in index["files"] if self._mentions(path, word)]
@@ -135,7 +136,10 @@ class Store:
         return self._code[path]
 
     def _mentions(self, path: str, word: str) -> bool:
-        code, wanted = self.code(path), word.encode()
+        if path not in self._searched:
+            parts = self.code(path).split(b'"""')
+            self._searched[path] = b" ".join(parts[:: 1 + len(parts) % 2])  # Without docstrings.
+        code, wanted = self._searched[path], word.encode()
         start = code.find(wanted)
         while start >= 0:
             end = start + len(wanted)
