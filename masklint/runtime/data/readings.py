@@ -112,6 +112,7 @@ class Reader:
             for reading in _mask_readings(name, mask, evidence)
         ]
         inputs = {field.name for field in self.batch.inputs}
+        by_value = [r for r in by_value if not any(_lies_within(r, o, inputs) for o in by_value)]
         for field in self.batch.inputs:
             if field.name in self.given:
                 continue
@@ -119,7 +120,6 @@ class Reader:
             if spelt_out := [*self._masks(field, found), *self._lengths(field, found)]:
                 explicit += spelt_out
                 by_value = [reading for reading in by_value if reading.field != field.name]
-        by_value = [r for r in by_value if not any(_lies_within(r, o, inputs) for o in by_value)]
         # A mask outranks the values, since a real token can equal the padding value.
         return explicit + [
             reading

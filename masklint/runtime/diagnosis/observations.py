@@ -78,7 +78,7 @@ def _about_reader(reader: Call, symptom: Symptom) -> Iterator[str]:
         yield "It is given the right mask"
     if experiment.is_mixed and not experiment.is_exact:
         yield "It is right when all rows of a batch are equally long"
-    elif lab.entries:
+    elif lab.refills:
         try:
             refilled = replace(symptom, make=partial(Lab.refilling, row=experiment.row))
             reads_values = any(call.key == reader.key for call in readers(refilled, lab))

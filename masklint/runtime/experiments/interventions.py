@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,19 @@ def refill(framework: Framework, entries: Mapping[CallKey, Array]) -> Interventi
         return _scaled(framework, output, factors)
 
     return intervene
+
+
+@contextmanager
+def other_row(framework: Framework, table: Any, index: int) -> Iterator[None]:
+    """Change the vector of one id in an embedding table."""
+    before = np.array(framework.backend.to_numpy(table))
+    changed = before.copy()
+    changed[index] *= random_factors(changed.shape[1:])
+    table.assign(framework.to_tensor(changed, like=table))
+    try:
+        yield
+    finally:
+        table.assign(framework.to_tensor(before, like=table))
 
 
 def change_outputs_at(framework: Framework, padding: Array) -> Intervention:

@@ -19,6 +19,7 @@ from masklint.runtime.experiments.interventions import (
     RightMask,
     cut_outputs_like_targets,
     give_masks,
+    other_row,
     refill,
     withhold_masks,
 )
@@ -160,19 +161,34 @@ class Lab:
         """The batch against itself with other vectors at its padded steps."""
 
         def make() -> Experiment:
-            refilled = self._once(
-                "refilled", 0, lambda: self.mixed.plus(refill(self.subject.framework, self.entries))
-            )
             condition = "only the vectors at padded steps are changed"
-            runs = refilled, self.mixed, self.unpadded(row)
+            runs = self._refilled, self.mixed, self.unpadded(row)
             return Experiment(*runs, self.copies(row).batch, condition, row, True, is_exact=True)
 
         return self._once("refilling", row, make)
 
     @cached_property
-    def entries(self) -> dict[CallKey, Array]:
-        """The calls that turn a padded input into vectors step by step, with its real steps."""
-        return {key: self.batch.real(field) for key, field in self.takers("Embedding", "Dense")}
+    def _refilled(self) -> Run:
+        return replace(self.mixed, changes=(*self.mixed.changes, *self.refills))
+
+    @cached_property
+    def refills(self) -> list[Change]:
+        """What changes the vectors that padding is first turned into. Empty if nothing can."""
+        framework = self.subject.framework
+        entries = {key: self.batch.real(field) for key, field in self.takers("Embedding", "Dense")}
+        changes = [Change(refill(framework, entries))] if entries else []
+        # A model in `TimeDistributed` is not watched, so there the table itself is changed.
+        calls = self.mixed.trace(self.subject.modes[0]).calls
+        for key, ids in self.takers("Model"):
+            inner = framework.sublayers(calls[key].layer) if calls[key].is_leaf else []
+            tables = [layer.weights[0] for layer in inner if framework.is_a(layer, "Embedding")]
+            real = self.batch.real(ids)
+            padding = np.setdiff1d(ids.array[~real], ids.array[real])
+            if len(tables) == len(padding) == 1 and 0 <= padding[0] < tables[0].shape[0]:
+                changes.append(
+                    Change(None, partial(other_row, framework, tables[0], int(padding[0])))
+                )
+        return changes
 
     def takers(self, *kinds: str) -> Iterator[tuple[CallKey, Field]]:
         """The calls of such layers that are given a padded input as it is in the data."""
@@ -188,7 +204,9 @@ class Lab:
             tolerance = 0 if framework.is_a(layer, "Embedding") else 1e-2  # Keras may cast it.
             for padded in fields:
                 real = self.batch.real(padded)
-                keeps_steps = call.outputs[0].shape[:-1][: real.ndim] == real.shape
+                keeps_steps = (
+                    "Model" in kinds or call.outputs[0].shape[:-1][: real.ndim] == real.shape
+                )
                 if given is None or given.shape != padded.array.shape or not keeps_steps:
                     continue
                 if np.allclose(given[real], padded.array[real], rtol=tolerance):

@@ -171,12 +171,22 @@ class _Prober:
             if not 0 < self._cost(batch) > self._cost(self.tied(others)):
                 continue
             [field] = [field for field in batch.fields if field.name == reading.field]
-            lab = self._lab(batch)
-            embedded = [taken.name for _, taken in lab.takers("Embedding")] if lab else []
-            is_last = reading.dimension == field.array.ndim - 1 and field.name not in embedded
-            if is_last or not reading.is_strong:
+            is_last = reading.dimension == field.array.ndim - 1 and not self._is_ids(batch, field)
+            is_weak = not reading.is_strong and (field.array.ndim == 2 or not reading.is_certain)
+            if is_last or is_weak:
                 readings = others
         return readings
+
+    def _is_ids(self, batch: Batch, field: Field) -> bool:
+        """Whether an `Embedding` takes something of its shape, be it hashed or shifted first."""
+        framework, lab = self.subject.framework, self._lab(batch)
+        calls = lab.copies(0).trace(self.subject.modes[0]).calls.values() if lab else ()
+        return any(
+            call.inputs[0].shape[1:] == field.array.shape[1:]
+            and any(framework.is_a(inner, "Embedding") for inner in framework.sublayers(call.layer))
+            for call in calls
+            if call.is_leaf and call.inputs
+        )
 
     def with_targets(self, data: Batch, readings: list[Reading]) -> Padding:
         """Targets are cut with the outputs. Any other padding needs experiments of its own."""

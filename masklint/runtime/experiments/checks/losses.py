@@ -55,7 +55,8 @@ def takes_as_padding(symptom: Symptom) -> bool:
 def check_loss(lab: Lab, training: bool, experiments: list[Make], is_first: bool) -> Results:
     name, measure = LOSS[training], partial(loss_gap, training=training)
     for make in experiments:
-        if symptom := measured(name, "loss", f"the {name}", lab, training, make, measure):
+        symptom = measured(name, "loss", f"the {name}", lab, training, make, measure)
+        if symptom and not _follows_outputs(symptom):
             yield symptom
             return
     if not math.isfinite(lab.copies(0).step(training).total_loss):
@@ -74,6 +75,12 @@ def check_loss(lab: Lab, training: bool, experiments: list[Make], is_first: bool
             None,
             partial(_mixture_gap, training=training),
         )
+
+
+def _follows_outputs(symptom: Symptom) -> bool:
+    """Outputs that move by a little less than the tolerance can move a loss by a little more."""
+    size = symptom.size or 0.0
+    return size < 0.01 and size < 5 * results_gap(symptom.experiment, symptom.training)
 
 
 def _mixture_gap(lab: Lab, training: bool) -> float:

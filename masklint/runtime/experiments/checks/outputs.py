@@ -52,7 +52,7 @@ def _in_mode(lab: Lab, training: bool, is_first: bool) -> Results:
     for row in rows:
         yield from _moved(lab, training, partial(Lab.unpadding, row=row))
         yield from _not_compared(lab, training, row)
-    for row in lab.padded_rows if lab.entries else ():
+    for row in lab.padded_rows if lab.refills else ():
         yield from _moved(lab, training, partial(Lab.refilling, row=row))
     for row in (lab.rows if is_first else rows) if len(lab.rows) > 1 else ():
         yield from _among_other_rows(lab, training, row)
@@ -174,7 +174,7 @@ def _fixed_layers(lab: Lab, training: bool) -> Results:
             )
     names = ", ".join(f"`{call.layer.name}`" for call in calls[:3]) + ", ..." * (len(calls) > 3)
     yield Note(f"{names} ran only at the full length, and so got other values as padding instead")
-    if trace.root in calls and lab.subject.is_whole and not lab.entries:
+    if trace.root in calls and lab.subject.is_whole and not lab.refills:
         reason = (
             "the model runs at one length only, and no Embedding or Dense takes its input. "
             "Read the length from the input's shape, so that a shorter row runs too"
@@ -206,7 +206,9 @@ def _with_other_luck(lab: Lab, training: bool) -> Iterator[Symptom]:
     for draw, repeats, row in zip(draws, (True, False, True), (0, 0, 1), strict=False):
         # Rows that are padded alike can be cut together, so each run tries all of them.
         batch = with_one_step_repeated(lab.batch) if repeats else lab.batch
-        other = Lab(lab.subject, poured_into(batch, lab.padded_rows[: row + 1][-1]), lab.mending, draw)
+        other = Lab(
+            lab.subject, poured_into(batch, lab.padded_rows[: row + 1][-1]), lab.mending, draw
+        )
         with suppress(RunFailed, TooRandom):  # The model never promised to take these.
             for seat in lab.rows:
                 make = partial(Lab.unpadding, seat=seat)

@@ -54,7 +54,7 @@ def check_steps(lab: Lab) -> Results:
 
 def _experiments(lab: Lab) -> Iterator[Make]:
     makers: list[Make] = [partial(Lab.unpadding, row=row) for row in lab.padded_rows]
-    makers += [partial(Lab.refilling, row=0)] if lab.entries else []
+    makers += [partial(Lab.refilling, row=0)] if lab.refills else []
     for make in makers:
         with suppress(RunFailed, TooRandom):
             if not lab.mending.kept_padded or _outputs_agree(lab, make):
