@@ -25,7 +25,12 @@ print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 1.5
 It is an error when a mask that Keras attaches is lost from a sequence. It is a warning when the
 layer is handed its mask by the caller, returns a sublayer's output on some path, zeroes its padded
 steps, pools without using the mask, works on images, is a `Model`, or has a base that cannot be
-resolved. A layer that uses the mask to pool the time axis away is not reported.
+resolved. A layer that uses the mask to pool the time axis away is not reported, nor is a `mask`
+that is a Python switch.
+
+A layer that the project shows to be harmless is only counted, and `--pedantic` lists it. That is so
+when every caller hands it its mask, or when no Keras mask can reach it or is needed after it. A
+layer with no caller in sight is always reported.
 
 ## Fix
 

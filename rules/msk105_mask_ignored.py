@@ -22,7 +22,9 @@ print(Average()(keras.layers.Masking()(ops.array([[[2.0], [4.0], [0.0], [0.0]]])
 ```
 
 It is an error when `call` takes the mask that Keras attaches and never uses it. It is a warning
-when the layer only declares `supports_masking`, or uses the mask for something else.
+when the layer only declares `supports_masking`, uses the mask for something else, or seems to work
+on images. It is not reported when every caller in the file gives it steps that do no harm, as the
+zeros of `Masking` do no harm to a sum.
 
 ## Fix
 

@@ -16,9 +16,9 @@ def attention_weights(scores, mask):
 print(attention_weights(ops.array([[0.0, 5.0]]), ops.array([[True, False]]))[0, 0])  # 0.5
 ```
 
-A softmax is an error when the mask is known to be one of padding. A max is a warning, because the
-scores may never be negative. Masking and renormalising the softmax's result is right, and is not
-reported.
+A softmax is an error when the mask is known to be one of padding. A max, a min or a variance is a
+warning, because the scores may never be negative. Masking and renormalising the softmax's result is
+right, and is not reported.
 
 ## Fix
 

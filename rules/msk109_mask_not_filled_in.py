@@ -26,6 +26,8 @@ steps = keras.layers.Embedding(2, 1, mask_zero=True, weights=[ops.array([[-1.0],
 print(WeightedSum()(steps, ops.exp(ops.zeros_like(steps))))  # 4.0
 ```
 
+A layer that makes a mask of its own when it is given `None` is not reported.
+
 ## Fix
 
 Name the parameter after the argument, or pass `mask=` yourself.

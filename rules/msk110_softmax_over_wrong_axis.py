@@ -18,7 +18,8 @@ def attention_weights(scores, ids):
 print(attention_weights(ops.zeros((1, 2, 2)), ops.array([[7, 0]]))[0, 0, 0])  # 0.5
 ```
 
-It is an error on attention scores, and otherwise a warning.
+It is an error on attention scores that are seen being made, and otherwise a warning. An
+`attention_mask` of that shape, which hides the queries and not the keys, is reported too.
 
 ## Fix
 

@@ -17,6 +17,10 @@ costs, mask = ops.array([3.1, 4.1, 5.9, 2.6, 5.3, 5.8]), ops.array([1.0, 1, 1, 0
 print(masked_loss(costs, mask))  # 2.1833
 ```
 
+The same goes for a masked sum that is divided by the padded length or size, a mean that is divided
+by the mask's count, zeroed steps that go to `GlobalAveragePooling1D` or `BatchNormalization` with
+no mask, and zeroed costs that Keras is left to average.
+
 It is an error in a loss or a metric whose mask is known to be one of padding, and otherwise a
 warning. These are right, and are not reported: a mean over features, a mean of per-row averages,
 and a mean that is divided by `mean(mask)`.
@@ -30,8 +34,9 @@ and a mean that is divided by `mean(mask)`.
 +print(masked_loss(costs, mask))  # 4.3667
 ```
 
-`--unsafe-fixes` makes this change, and `masklint.losses.masked_mean` does the same. The loss grows,
-so check the learning rate again.
+`--unsafe-fixes` makes this change where it is sure to be exact, and counts a mask that is broadcast
+once for each value. `masklint.losses.masked_mean` does the same. The loss grows, so check the
+learning rate again.
 
 ## When to ignore
 

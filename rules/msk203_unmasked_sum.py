@@ -32,7 +32,7 @@ elsewhere are not reported, since they may have been masked there.
 +print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
-`--unsafe-fixes` makes this change to a sum of cross-entropies.
+`--unsafe-fixes` makes this change when the values and the mask are known to have one shape.
 
 ## When to ignore
 

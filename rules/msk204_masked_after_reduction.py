@@ -32,7 +32,8 @@ It is an error when the mask is known to be one of padding. A loss with `ignore_
 +print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
-`--unsafe-fixes` makes this change where nothing else uses the loss object.
+`--unsafe-fixes` makes this change where nothing else uses the loss object, and the costs will have
+the shape of the mask.
 
 ## When to ignore
 

@@ -32,8 +32,8 @@ one is known to be, and is a warning when the file makes such masks.
 +print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
-`--unsafe-fixes` makes this change on Keras 3. On Keras 2, use `reduction="sum"` and divide by the
-sum of the mask.
+`--unsafe-fixes` makes this change from Keras 3.7, when the mask has the shape of the costs. On an
+older Keras, use `reduction="sum"` and divide by the sum of the mask.
 
 ## When to ignore
 

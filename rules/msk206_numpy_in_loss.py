@@ -32,7 +32,7 @@ arguments. Files that use `run_eagerly` or `py_function` are not reported.
 +print(masked_loss(tf.constant([1.0, 1, 1, 0]), tf.constant([4.1, 5.1, 6.9, 2.6])))  # 4.3667
 ```
 
-`--unsafe-fixes` makes this change to `np.sum` and `np.mean`.
+`--unsafe-fixes` makes this change to `np.sum` and `np.mean` of floats.
 
 ## When to ignore
 

@@ -309,8 +309,20 @@ class Triage:
         )
         return bool(traits & (SCORES | KERAS_MASK) or (is_short and (traits & (HAS_MASK | LAYER))))
 
+    @cached_property
+    def _mask_takers(self) -> set[str]:
+        """The module's layers that take `mask`, and do not say that they pass it on."""
+        calls = (one for one in self._functions if isinstance(one, Function) and one.name == "call")
+        owners = [one.owner for one in calls if one.owner and "mask" in one.parameters]
+        silent = (
+            one for one in owners if not re.search("supports_masking|def compute_mask", one.text)
+        )
+        return {spelling for one in silent for spelling in (one.name, f".{one.name}")}
+
     def bears_on_masks(self, method: Function, statement: ast.stmt) -> bool:
         """Whether the value that a statement gives an attribute is worth working out."""
+        if not self._mask_takers.isdisjoint(method.words):
+            return True  # How such a layer is called decides whether its finding matters.
         text = method.module.text_of(statement)
         value = getattr(statement, "value", None)
         is_local = isinstance(value, ast.Name) and value.id not in method.parameters

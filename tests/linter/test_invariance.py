@@ -74,6 +74,57 @@ def split_into_temporaries(tree, random):
         function.body = body
 
 
+def name_constants(tree, random):
+    class Namer(ast.NodeTransformer):
+        def visit_Call(self, node):
+            self.generic_visit(node)
+            for keyword in node.keywords:
+                if keyword.arg in ("axis", "padding", "reduction") and random.random() < 0.7:
+                    name = f"CHOICE_{len(constants)}"
+                    if all(isinstance(n, ast.Constant) for n in ast.iter_child_nodes(keyword)):
+                        constants.append(ast.Assign([ast.Name(name)], keyword.value, lineno=0))
+                        keyword.value = ast.Name(name, ast.Load())
+            return node
+
+    constants = []
+    Namer().visit(tree)
+    tree.body[:0] = constants
+
+
+def pass_axes_by_position(tree, random):
+    for node in ast.walk(tree):
+        name = getattr(getattr(node, "func", None), "attr", "").removeprefix("reduce_")
+        is_plain = name in ("sum", "mean", "max", "softmax") and len(node.args) == 1
+        if is_plain and node.keywords and node.keywords[0].arg == "axis" and random.random() < 0.7:
+            node.args.append(node.keywords.pop(0).value)
+
+
+def extract_products(tree, random):
+    """Each `a * b` in a loss becomes a call of a helper."""
+
+    class Extractor(ast.NodeTransformer):
+        def visit_BinOp(self, node):
+            self.generic_visit(node)
+            if not isinstance(node.op, ast.Mult) or random.random() < 0.3:
+                return node
+            return ast.Call(ast.Name("times", ast.Load()), [node.left, node.right], [])
+
+    for function in functions(tree):
+        if function.name.endswith("loss"):
+            Extractor().visit(function)
+    tree.body += ast.parse("def times(first, second):\n    return first * second").body
+
+
+CHANGES = [
+    rename_variables,
+    change_aliases,
+    split_into_temporaries,
+    name_constants,
+    pass_axes_by_position,
+    extract_products,
+]
+
+
 def with_comments(code, random):
     comments = [
         "",
@@ -87,7 +138,7 @@ def with_comments(code, random):
 @settings(settings.get_profile("linter"), max_examples=300)
 @given(
     path=st.sampled_from(FIXTURES),
-    changes=st.sets(st.sampled_from([rename_variables, change_aliases, split_into_temporaries])),
+    changes=st.sets(st.sampled_from(CHANGES)),
     random=st.randoms(use_true_random=True),
 )
 def test_respelling_code_changes_no_finding(path, changes, random):
