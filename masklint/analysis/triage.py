@@ -108,7 +108,7 @@ class Triage:
         """Where the data of a model in this module may be padded."""
         traits = self._file_traits if self._is_keras else 0
         may_start = traits & (STARTS_MODEL | KERAS_MASK) or traits & (LAYER | PADS) == LAYER | PADS
-        if not may_start:
+        if not may_start or not (traits & PADS or any(map(self._may_lack_mask, self._functions))):
             return []
         is_model = traits & (MODEL | PADS) or any(
             "Model" in self.module.text_of(base) and "PreTrained" not in self.module.text_of(base)
@@ -116,6 +116,17 @@ class Triage:
             for base in getattr(scope.node, "bases", ())
         )
         return self.neighbours.paddings() if is_model and traits & LAYER else []
+
+    def _may_lack_mask(self, scope: Scope) -> bool:
+        """Whether it makes a layer that starts a model, and its class names no mask to hand it."""
+        traits = self._traits(scope)
+        owner = scope.parent if isinstance(scope.parent, Class) else None
+        is_handed = owner and any(
+            names_mask(one.parameters)
+            for one in owner.methods.values()
+            if "mask" not in one.parameters
+        )
+        return bool(traits & KERAS_MASK or (traits & STARTS_MODEL and not is_handed))
 
     @cached_property
     def follows_data(self) -> bool:
@@ -178,8 +189,6 @@ class Triage:
             if self._reach(scope) & wanted:
                 return True
         own = self._traits(scope)
-        if not (own or self._reducers or scope.words & scope.module.bindings.keys()):
-            return False
         if self._is_loss(scope):
             traits = self._reach(scope)
             uses_numpy = traits & REDUCES and "numpy" in self.module.source.code
@@ -245,7 +254,7 @@ class Triage:
             is_made |= bool(makes)
             applies = has_mask and (own & APPLIES or _PRODUCT.search(text))
             reduces, divides = own & (REDUCES | SCORES), "/" in text or "div" in text
-            if (applies or masked & words) and (reduces or traits & SCORES):
+            if (applies or masked & words) and (reduces or (applies and traits & SCORES)):
                 return True
             if divides and ((has_mask and reduces) or counts & words):
                 return True
