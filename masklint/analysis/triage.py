@@ -1,7 +1,6 @@
 """Decides from words alone which functions are worth following.
 
-In doubt the answer is to follow. tests/linter/test_triage.py checks that switching triage off
-changes no finding.
+In doubt the answer is to follow. A test checks that switching triage off changes no finding.
 """
 
 from __future__ import annotations
@@ -12,7 +11,6 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from masklint.analysis import heuristics
-from masklint.analysis.index.classes import Classes, Lineage
 from masklint.analysis.index.outline import (
     Class,
     Function,
@@ -25,7 +23,7 @@ from masklint.analysis.index.outline import (
 )
 from masklint.analysis.index.project import Package
 from masklint.analysis.keras.table import LAYERS
-from masklint.analysis.neighbours import NearbyPadding, Neighbours
+from masklint.analysis.neighbours import NearbyPadding
 from masklint.analysis.operations.registry import (
     APPLIES,
     MAKES_MASK,
@@ -34,6 +32,7 @@ from masklint.analysis.operations.registry import (
     REDUCES,
     SCORES,
 )
+from masklint.analysis.reach import Reach
 from masklint.analysis.words import (
     HAS_MASK,
     KERAS_MASK,
@@ -42,37 +41,16 @@ from masklint.analysis.words import (
     NAMES_MASK,
     STARTS_MODEL,
     compares,
-    known_words,
     makes_keras_mask,
     names_mask,
     traits_of_words,
 )
 
 _PRODUCT = re.compile(r"[\w)\]] *[*&@](?!\*)")
-# What an object that is made in one place can bring to a function that only names it.
-_OF_OBJECTS = SCORES | KERAS_MASK | LAYER | STARTS_MODEL | MODEL | PADS
 
 
-class Triage:
-    """What the functions of one module, and whatever they call, may do."""
-
-    def __init__(self, module: Module, classes: Classes) -> None:
-        self.module, self.classes = module, classes
-        self.neighbours = Neighbours(module, classes.project)
-        self._own: dict[Scope, int] = {}
-        self._reached: dict[Scope, int] = {}
-        self._makers: dict[Scope, bool] = {}
-
-    @cached_property
-    def _functions(self) -> list[Scope]:
-        return [self.module, *(one for one in self.module.scopes if isinstance(one, Function))]
-
-    @cached_property
-    def _file_traits(self) -> int:
-        traits = KERAS_MASK * makes_keras_mask(self.module.source.code)
-        for scope in self._functions:
-            traits |= self._traits(scope)
-        return traits
+class Triage(Reach):
+    """The decisions for one module."""
 
     @cached_property
     def _reducers(self) -> set[str]:
@@ -98,10 +76,6 @@ class Triage:
                 break
             names |= new | {f".{name}" for name in new - {"__init__", "call", "forward"}}
         return names
-
-    @cached_property
-    def _is_keras(self) -> bool:
-        return "keras" in self.module.source.code or "*" in self.module.bindings
 
     @cached_property
     def nearby_paddings(self) -> list[NearbyPadding]:
@@ -131,46 +105,6 @@ class Triage:
     @cached_property
     def follows_data(self) -> bool:
         return bool(self.nearby_paddings)
-
-    @cached_property
-    def _imported_makers(self) -> set[str]:
-        """The names that the module imports from files which have Keras attach a mask."""
-        if not (self._is_keras and self._file_traits & (LAYER | MODEL | REDUCES)):
-            return set()
-        project, found = self.classes.project, set()
-        for name, bindings in self.module.bindings.items():
-            for binding in bindings if name == "*" else bindings[-1:]:
-                if isinstance(binding, Import) and self.neighbours.may_lead_to(
-                    binding, makes_keras_mask
-                ):
-                    found |= self._makers_among(name, project.followed(binding))
-        return found
-
-    def _makers_among(self, name: str, target: object) -> set[str]:
-        if isinstance(target, Function | Class):
-            return {name} if self._makes_keras_mask(target) else set()
-        module = self.classes.project.module_of(target) if isinstance(target, Package) else None
-        inner = (
-            {one.name for one in module.children if self._makes_keras_mask(one)} if module else ()
-        )
-        return {spelling for one in inner for spelling in (one, f".{one}")}
-
-    def _makes_keras_mask(self, scope: Function | Class) -> bool:
-        if scope not in self._makers:
-            is_near = makes_keras_mask(scope.module.source.code)
-            self._makers[scope] = is_near and bool(self._reach(scope) & KERAS_MASK)
-        return self._makers[scope]
-
-    def makes_keras_masks(self, lineage: Lineage) -> bool:
-        return any(
-            self._makes_keras_mask(one)
-            or (
-                one.module is self.module
-                and self._imported_makers
-                and self._reach(one) & KERAS_MASK
-            )
-            for one in lineage.outlines
-        )
 
     @cached_property
     def _is_near_models(self) -> bool:
@@ -345,76 +279,6 @@ class Triage:
         )
         return bool(traits & SCORES or (traits & LAYER and traits & REDUCES)) or is_named
 
-    def _traits(self, scope: Scope) -> int:
-        if scope not in self._own:
-            code = scope.code
-            traits = traits_of_words(scope.words) & ~KERAS_MASK | MAKES_MASK * compares(code)
-            parameters = scope.parameters if isinstance(scope, Function) else ()
-            if "ask" in scope.text or "pad" in scope.text:
-                traits |= NAMES_MASK * (names_mask(scope.words) or names_mask(parameters))
-                traits |= KERAS_MASK * makes_keras_mask(scope.text if "mask_zero" in code else code)
-            self._own[scope] = traits
-        return self._own[scope]
-
-    def _reach(self, scope: Scope) -> int:
-        """The traits of a scope and of whatever it names in its own file, however indirectly."""
-        if scope in self._reached:
-            return self._reached[scope]
-        if isinstance(scope, Class):
-            self._reached[scope] = traits = KERAS_MASK * (
-                "compute_mask" in scope.methods
-                and makes_keras_mask(scope.methods["compute_mask"].text)
-            )
-            for base in _local_lineage(scope):
-                for method in base.methods.values():
-                    brings = -1 if method.name == "__call__" else _OF_OBJECTS & ~SCORES
-                    traits |= self._reach(method) & brings
-        else:
-            self._reached[scope] = traits = self._traits(scope)
-            for named in self._named(scope.words, scope):
-                is_object = isinstance(named, Module) or named.name in ("__init__", "build")
-                traits |= self._reach(named) & (_OF_OBJECTS if is_object else -1)
-            traits |= self._of_aliases(scope.words, scope.module)
-            if scope.module is self.module and not self._imported_makers.isdisjoint(scope.words):
-                traits |= KERAS_MASK
-        self._reached[scope] = traits
-        return traits
-
-    def _of_aliases(self, words: set[str], module: Module) -> int:
-        traits = 0
-        for name in words & module.bindings.keys():
-            traits |= self._of_alias(name, module)
-        return traits
-
-    def _of_alias(self, name: str, module: Module) -> int:
-        """The traits of an operation under another name, as after `import reduce_mean as avg`."""
-        binding = module.bindings[name][-1]
-        if isinstance(binding, Variable) and isinstance(binding.value, ast.Attribute):
-            return known_words().get(f".{binding.value.attr}", 0)
-        is_import = isinstance(binding, Import) and binding.parts
-        return (
-            known_words().get(f".{binding.parts[-1]}", 0)
-            if is_import and isinstance(binding, Import)
-            else 0
-        )
-
-    def _named(self, words: set[str], scope: Scope) -> Iterator[Scope]:
-        """The functions and classes of its own file that these words may stand for."""
-        module = scope.module
-        for name in sorted(words & module.bindings.keys()):
-            for binding in module.bindings[name][-2:]:
-                if isinstance(binding, Function | Class):
-                    yield binding
-                elif isinstance(binding, Variable) and isinstance(
-                    binding.value, ast.Call | ast.Lambda | ast.Dict | ast.List
-                ):
-                    yield module
-        if isinstance(scope, Function) and scope.owner and "self" in words:
-            for outline in _local_lineage(scope.owner):
-                for name, method in outline.methods.items():
-                    if f".{name}" in words or name in ("__init__", "build"):
-                        yield method
-
     def users_of(self, names: Iterable[str], module: Module) -> list[Scope]:
         """The functions of a module that name one of `names`, or name something that does."""
         scopes: list[Scope] = [module, *(one for one in module.scopes if isinstance(one, Function))]
@@ -479,14 +343,3 @@ def _may_compare_with_padding(value: ast.expr) -> bool:
         ):
             return True
     return False
-
-
-def _local_lineage(outline: Class) -> list[Class]:
-    """A class and those of its ancestors that its own file defines."""
-    found, bindings = [outline], outline.module.bindings
-    for one in found:
-        bases = (bindings.get(base.id, ()) for base in one.node.bases if isinstance(base, ast.Name))
-        found += [
-            b for options in bases for b in options if isinstance(b, Class) and b not in found
-        ]
-    return found

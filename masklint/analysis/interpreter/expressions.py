@@ -31,7 +31,7 @@ from masklint.analysis.facts.values import (
 from masklint.analysis.index.project import Package
 from masklint.analysis.interpreter import containers
 from masklint.analysis.interpreter.frame import Frame
-from masklint.analysis.operations import arithmetic, layout, masks
+from masklint.analysis.operations import arithmetic, indexing, masks
 from masklint.analysis.operations.data import element_of
 from masklint.analysis.operations.products import matmul
 from masklint.analysis.operations.registry import opaque
@@ -259,7 +259,7 @@ class Expressions:
             return Items(owner.values[lower:upper])
         if number(owner) is not None:
             return owner
-        result = layout.index(as_tensor(owner), parts, site)
+        result = indexing.index(as_tensor(owner), parts, site)
         return named(result, key, site) if isinstance(key, str) else result
 
     def _comprehension(

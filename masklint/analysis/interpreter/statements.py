@@ -25,7 +25,7 @@ from masklint.analysis.facts.values import (
 from masklint.analysis.interpreter import containers
 from masklint.analysis.interpreter.expressions import Expressions
 from masklint.analysis.interpreter.frame import Frame, Variables
-from masklint.analysis.operations import layout, masks
+from masklint.analysis.operations import indexing, masks
 from masklint.analysis.operations.data import element_of
 from masklint.analysis.operations.registry import opaque
 
@@ -193,7 +193,7 @@ class Statements(Expressions):
                 if is_batch and not (whole.dependence.masks or whole.dependence.mixings):
                     whole = whole.as_kind(Kind.RAW)
                 self.bind(
-                    element, layout.element(whole, Constant(place), Site(target, frame)), frame
+                    element, indexing.element(whole, Constant(place), Site(target, frame)), frame
                 )
 
     def _store(self, target: ast.expr, value: Value, frame: Frame) -> None:

@@ -1,6 +1,6 @@
 """Keras' own layers: the arguments that matter, and what each layer does with steps and masks.
 
-tests/analysis/test_keras_facts.py runs this table on every Keras that is installed.
+tests/linter/analysis/test_keras_facts.py runs this table on every Keras that is installed.
 """
 
 from __future__ import annotations

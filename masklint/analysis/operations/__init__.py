@@ -4,9 +4,11 @@ from masklint.analysis.operations import (  # noqa: F401
     arithmetic,
     data,
     elementwise,
+    indexing,
     layout,
     losses,
     masks,
     products,
     reductions,
+    selection,
 )

@@ -1,4 +1,4 @@
-"""What sums, products, quotients and selections do to padded slots."""
+"""What sums, products and quotients do to padded slots."""
 
 from __future__ import annotations
 
@@ -15,12 +15,11 @@ from masklint.analysis.operations.registry import (
     Call,
     derived,
     make_good,
-    opaque,
     operation,
 )
 
 HUGE = 1e3
-_TINY = 1e-4
+TINY = 1e-4
 _OPERATORS = {
     name: operator
     for operator, names in {
@@ -129,7 +128,7 @@ def multiply(left: Value, right: Value, site: Site, is_logical: bool = False) ->
     if b.mask and is_logical and a.kind is not Kind.MATCH and b.mask.keeps_real:
         return both_masks(b, a)
     if b.mask:
-        return _masked(a, b, b.mask, site, is_product=not is_logical)
+        return masked(a, b, b.mask, site, is_product=not is_logical)
     shape = broadcast(a.shape, b.shape, _product_fill)
     result = derived([a, b], site, shape, _product_kind(a, b))
     result = result.as_kind(result.kind, a.content.is_non_negative and b.content.is_non_negative)
@@ -210,7 +209,7 @@ def both_masks(first: Tensor, second: Tensor) -> Tensor:
     return first._replace(shape=shape, dependence=dependence)
 
 
-def _masked(
+def masked(
     values: Tensor, factor: Tensor, mask: Mask, site: Site, is_product: bool = False
 ) -> Tensor:
     site.record(Arithmetic("*", values, factor, site))
@@ -325,10 +324,10 @@ def add(left: Value, right: Value, site: Site, subtracts: bool = False) -> Tenso
 def _shifted(tensor: Tensor, amount: float, site: Site) -> Tensor:
     if amount == 0:  # As when a total starts at zero.
         return tensor._replace(attached=derived([tensor], site, SCALAR).attached)
-    if tensor.mask and abs(amount) >= _TINY:
+    if tensor.mask and abs(amount) >= TINY:
         return unclear([tensor], site)
     tensor = as_weights(tensor, site)
-    shape = tensor.shape if abs(amount) < _TINY else tensor.shape.keeping(Holds.HUGE, Holds.LAST)
+    shape = tensor.shape if abs(amount) < TINY else tensor.shape.keeping(Holds.HUGE, Holds.LAST)
     kind = tensor.kind if tensor.kind in (Kind.SIZE, Kind.RANGE) else None
     result = derived([tensor], site, shape, kind)._replace(scale=tensor.scale)
     return result.as_kind(result.kind, tensor.content.is_non_negative and amount > 0)
@@ -339,34 +338,6 @@ def negated(value: Value, site: Site) -> Value:
     if amount is not None:
         return Constant(-amount)
     return tensor if tensor.mask else _by_number(tensor, -1, site)
-
-
-def where(condition: Value, chosen: Value, otherwise: Value, site: Site) -> Tensor:
-    selector = as_tensor(condition)
-    if number(chosen) is not None and number(otherwise) != 0:
-        selector, chosen, otherwise = masks.inverted(selector), otherwise, chosen
-    mask, values, filler = selector.mask, as_tensor(chosen), number(otherwise)
-    if mask and (number(chosen), filler) in ((1, 0), (0, 1)):
-        return selector if number(chosen) else masks.inverted(selector)
-    if mask and number(chosen) is not None and abs(number(chosen) or 0) >= HUGE:
-        selector, values, filler = masks.inverted(selector), as_tensor(otherwise), number(chosen)
-    if mask and filler is not None and abs(filler) >= HUGE:
-        shape = broadcast(
-            values.shape,
-            selector.shape,
-            lambda own, mark: Fill(Holds.HUGE, mark.mask, site) if mark else own,
-        )
-        return derived([values, selector], site, shape)
-    is_total = values.scale.counted or values.scale.total or values.scale.power
-    if is_total and filler is not None and not mask:  # A guard against 0 or NaN.
-        guard = selector.dependence._replace(is_obscured=False)
-        return values._replace(dependence=values.dependence.join(guard))
-    if mask and filler == 0:
-        return _masked(values, selector, mask, site)
-    if filler == 0 and values.zeroed:
-        return derived([values, selector], site, values.shape)._replace(scale=values.scale)
-    result = unclear([values, as_tensor(otherwise), selector], site)
-    return result.obscured() if selector.kind is Kind.RAW and selector.inputs else result
 
 
 @operation(" ".join(n for n in _OPERATORS if _OPERATORS[n] in "*&/"), "x, y", APPLIES)
@@ -385,60 +356,3 @@ def _squared_difference(call: Call) -> Value:
 @operation("negative neg")
 def _negative(call: Call) -> Value:
     return negated(call.arguments.value("x"), call.site)
-
-
-@operation("where", "condition, x, y", APPLIES)
-@operation("switch", "condition, then_expression, else_expression", APPLIES)
-def _where(call: Call) -> Value:
-    if len(call.all) == 3 and call.name == "switch":
-        condition, x, y = call.all
-        return where(condition, x, y, call.site)
-    if not {"x", "y"} <= call.arguments.given.keys():
-        return opaque(call.all).obscured()
-    condition, x, y = map(call.arguments.value, ("condition", "x", "y"))
-    if not call.library:  # torch's `values.where(condition, other)`
-        condition, x = x, condition
-    return where(condition, x, y, call.site)
-
-
-@operation("masked_fill", "x, mask, value", APPLIES)
-def _masked_fill(call: Call) -> Value:
-    mask, value, x = map(call.arguments.value, ("mask", "value", "x"))
-    return where(mask, value, x, call.site)
-
-
-@operation("maximum minimum", "x, y")
-@operation("clamp_min", "x, min")
-@operation("clip clamp clip_by_value", "x, lower, upper")
-def bounded(call: Call) -> Value:
-    x, *limits = call.all or [Constant(0)]
-    if isinstance(x, Constant) and limits:
-        x, limits = limits[0], [x]
-    tensor, others = as_tensor(x), [as_tensor(limit) for limit in limits]
-    if (
-        tensor.mask
-        and others
-        and (others[0].mask or others[0].is_masked or others[0].kind is Kind.SOFT)
-    ):
-        return both_masks(tensor, others[0])
-    if any(other.inputs or other.dependence.masks for other in others):
-        return unclear([tensor, *others], call.site)
-    numbers = [number(limit) for limit in limits]
-    is_cut_to_one = (
-        numbers[-1:] == [1] and call.name != "maximum" and "min" not in call.arguments.given
-    )
-    if is_cut_to_one and tensor.kind is Kind.RAW and not tensor.mask:
-        return tensor.obscured()  # Ids that are cut down to 1 make a mask.
-    floor = (
-        None
-        if call.name == "minimum" or "max" in call.arguments.given
-        else next(iter(numbers), None)
-    )
-    shape = tensor.shape if not floor or abs(floor) < _TINY else tensor.shape.keeping(Holds.LAST)
-    kind = tensor.kind if tensor.kind in (Kind.RAW, Kind.SIZE) and not tensor.mask else None
-    result = derived([tensor], call.site, shape, kind)._replace(
-        scale=tensor.scale, mask=tensor.mask
-    )
-    if tensor.is_masked and not result.is_masked:
-        result = result._replace(mask=None).obscured()
-    return result.as_kind(result.kind, tensor.content.is_non_negative or floor == 0)

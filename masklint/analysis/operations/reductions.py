@@ -17,7 +17,7 @@ from masklint.analysis.facts.tensors import (
 )
 from masklint.analysis.facts.values import UNCLEAR, Constant, Items, Value, number, tensors_in
 from masklint.analysis.operations import masks
-from masklint.analysis.operations.arithmetic import bounded, divide, multiply, unclear, where
+from masklint.analysis.operations.arithmetic import divide, multiply, unclear
 from masklint.analysis.operations.elementwise import elements_of
 from masklint.analysis.operations.registry import (
     MAKES_MASK,
@@ -28,6 +28,7 @@ from masklint.analysis.operations.registry import (
     opaque,
     operation,
 )
+from masklint.analysis.operations.selection import bounded, where
 
 _MINUS_INFINITY = Constant(-1e9)
 _PLAIN = "x, axis=None, keepdims=False"

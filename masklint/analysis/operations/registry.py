@@ -1,7 +1,7 @@
 """One description of each operation: its names, its signatures and its effect on facts.
 
-Triage is derived from the traits given here, and tests/analysis/test_registry.py compares the
-signatures with those of the installed libraries.
+Triage is derived from the traits given here, and a test compares the signatures with those of the
+installed libraries.
 """
 
 from __future__ import annotations

@@ -13,7 +13,7 @@ from masklint.linter.job import Job
 from masklint.linter.sieve import Sieve
 from masklint.sources.releases import ALL_VERSIONS
 
-FIXTURES = sorted((Path(__file__).parents[2] / "fixtures" / "rules").glob("*/*.py"))
+FIXTURES = sorted((Path(__file__).parents[3] / "fixtures" / "rules").glob("*/*.py"))
 ALIASED = ("tf", "K", "np", "jnp", "F", "ops", "layers")
 
 
