@@ -243,6 +243,10 @@ class Module(Scope):
         parts = (ast.walk(call) for call in calls if getattr(call.func, "attr", "") == "compile")
         return {node.id for part in parts for node in part if isinstance(node, ast.Name)}
 
+    @cached_property
+    def mentions_torch(self) -> bool:
+        return "torch" in self.source.code
+
     def text_of(self, node: ast.stmt | ast.expr) -> str:
         """The whole lines that a node stands on."""
         return "\n".join(self.source.lines[node.lineno - 1 : node.end_lineno])

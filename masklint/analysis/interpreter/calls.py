@@ -155,11 +155,7 @@ class Interpreter(Functions):
         if not library:  # A method is NumPy's or torch's.
             dialect = as_tensor(arguments.get(0)).content.library
             if dialect not in ("torch", "numpy", "jax"):
-                dialect = (
-                    "torch"
-                    if "torch" in site.module.bindings or "F" in site.module.bindings
-                    else "numpy"
-                )
+                dialect = "torch" if site.module.mentions_torch else "numpy"
         result = operation.effect(
             Call(name, operation.bind(arguments, dialect), site, library, spelling)
         )

@@ -168,7 +168,7 @@ def permute(tensor: Tensor, order: object, site: Site) -> Tensor:
     if not isinstance(order, tuple) or not all(isinstance(one, int) for one in order):
         return lost(tensor, site)
     shape = tensor.shape.closed(len(order))
-    if sorted(one % len(order) for one in order) != list(range(len(shape.axes))):
+    if sorted(one + len(order) * (one < 0) for one in order) != list(range(len(shape.axes))):
         masks.mark_foreign(tensor)
         return lost(tensor, site)
     return laid_out(tensor, shape.with_axes(shape.axes[one] for one in order), site)
