@@ -19,7 +19,9 @@ PADDED_TO = (16, 32, 64, 256)
 
 def sentences(count, rng):
     lengths = rng.integers(SHORTEST, LONGEST + 1, (count, 1))
-    return (rng.integers(1, WORDS + 1, (count, LONGEST)) * (np.arange(LONGEST) < lengths)).astype("int32")
+    return (rng.integers(1, WORDS + 1, (count, LONGEST)) * (np.arange(LONGEST) < lengths)).astype(
+        "int32"
+    )
 
 
 def tone(ids):
@@ -29,14 +31,20 @@ def tone(ids):
 
 def classifier():
     """Whether a sentence has more good words than bad. The convolution drops the mask."""
-    parts = [layers.Conv1D(16, 3, padding="same", activation="relu"), layers.GlobalAveragePooling1D()]
+    parts = [
+        layers.Conv1D(16, 3, padding="same", activation="relu"),
+        layers.GlobalAveragePooling1D(),
+    ]
     return [*parts, layers.Dense(2, "softmax")], lambda ids: tone(ids).sum(1) > 0
 
 
 def tagger():
     """The tone of the next word, or that the sentence ends. The convolution drops the mask."""
     parts = [layers.Conv1D(16, 3, padding="causal", activation="relu")]
-    parts += [layers.Bidirectional(layers.GRU(16, return_sequences=True)), layers.Dense(4, "softmax")]
+    parts += [
+        layers.Bidirectional(layers.GRU(16, return_sequences=True)),
+        layers.Dense(4, "softmax"),
+    ]
 
     def tags(ids):
         following = np.pad(ids[:, 1:], ((0, 0), (0, 1)))

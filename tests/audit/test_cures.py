@@ -68,6 +68,16 @@ class MaskedWeighted(layers.Layer):
         return ops.sum(x * ops.softmax(ops.where(mask[..., None], x, -1e9), axis=1), axis=1)
 
 
+class Final(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.head = layers.Dense(2)
+
+    def call(self, x):
+        total = ops.sum(x, axis=1) / ops.cast(ops.shape(x)[1], "float32")
+        return self.head(x[:, -1] + total)
+
+
 def attended(copy):
     return lambda x: layers.Add()([x, layers.MultiHeadAttention(2, 2)(h := copy(x), h)])
 
@@ -153,6 +163,12 @@ def test_a_layer_that_needs_a_mask_too_gets_both_changes():
     )
 
 
+def test_all_places_in_one_call_are_edited_together():
+    advice = advice_for(model_of(Final()))
+    assert advice.count("replace `") == 3
+    assert 'with `ops.sum(ops.cast(mask, "float32"), axis=1, keepdims=True)`' in advice
+
+
 def test_a_stand_in_that_computes_something_else_is_not_printed():
     [cause] = masklint.audit(model_of(lambda x: ops.median(x, axis=1)), IDS).causes
     assert not cause.is_cured
@@ -209,11 +225,21 @@ def test_a_label_that_real_steps_have_too_is_never_ignored():
     assert report.findings and "=0" not in report.findings[0].advice
 
 
-def test_a_metric_is_masked():
+def test_a_metric_is_cured_by_a_mask():
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
     model = tagger(loss, metrics=["accuracy"])
     advice = advice_for(model, IDS, TAGS)
-    assert "`mask_zero=True`" in advice or "MaskedAccuracy(pad_value=-1)" in advice
+    assert "`mask_zero=True`" in advice
+
+
+def test_a_metric_that_no_mask_reaches_gets_the_padding_label():
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
+    model = model_of(layers.Dense(3), mask_zero=False)
+    model.compile("sgd", loss, metrics=["accuracy"], run_eagerly=True)
+    advice = advice_for(model, np.arange(1, 22, dtype="int32").reshape(3, 7) % 19 + 1, TAGS)
+    assert advice == (
+        "replace the metric `accuracy` with `masklint.losses.MaskedAccuracy(pad_value=-1)`"
+    )
 
 
 def test_ctc_gets_the_real_frames():

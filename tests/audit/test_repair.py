@@ -6,6 +6,7 @@ import pytest
 from keras import layers, ops
 from repairable import Gate, draw, largest_difference
 
+import masklint.layers as masked
 from masklint.errors import UsageError
 from masklint.runtime import repair
 
@@ -43,6 +44,15 @@ def test_the_copy_trains_and_saves_and_the_original_stays(tmp_path):
     assert last < first
     np.testing.assert_equal(model.get_weights(), weights)
     assert not model.get_layer("words").mask_zero
+
+
+@pytest.mark.parametrize("name", ["Conv1D", "TimeDistributed", "KeepMask"])
+def test_a_softmax_at_the_end_leaves_the_loss_finite(name):
+    inner = (3, 1) if name == "Conv1D" else (layers.Dense(3, "softmax"),)
+    head = getattr(masked, name)(*inner, **{"activation": "softmax"} if name == "Conv1D" else {})
+    probabilities = head(words(mask_zero=True)(IDS))
+    loss = keras.losses.CategoricalCrossentropy()(np.eye(3)[IDS % 3], probabilities)
+    assert np.isfinite(float(loss))
 
 
 def test_inputs_and_outputs_keep_their_names():

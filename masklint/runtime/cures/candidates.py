@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from masklint.runtime.cures import layer_cures as layers
 from masklint.runtime.cures import loss_cures as losses
@@ -96,18 +97,23 @@ _FOR_LAYERS: dict[str, tuple[Maker, ...]] = {
 
 
 def candidates(case: Case) -> Iterator[Cure]:
+    for cures in _groups(case):
+        # Making a cure reads and runs the user's code. If that fails, the finding still stands.
+        with suppress(Exception):
+            yield from cures
+
+
+def _groups(case: Case) -> Iterator[Iterator[Cure]]:
     blame, subject = case.blame, case.lab.subject
     if blame.fault == "metric":
-        yield from losses.masked_metrics(case)
-        yield from source_cures(case, users_function(losses.metric_of(case), "update_state"))
+        yield losses.masked_metrics(case)
+        yield source_cures(case, users_function(losses.metric_of(case), "update_state"))
     elif blame.call is not None:
-        for maker in _FOR_LAYERS.get(blame.fault, ()):
-            # Without Keras there are no layers to change, only the user's code.
-            yield from (
-                maker(case, blame.call) if subject.framework.keras or maker is _own_call else ()
-            )
+        # Without Keras there are no layers to change, only the user's code.
+        makers = _FOR_LAYERS.get(blame.fault, ()) if subject.framework.keras else (_own_call,)
+        yield from (maker(case, blame.call) for maker in makers)
     elif not blame.in_metric:
-        yield from losses.stock_losses(case)
+        yield losses.stock_losses(case)
         for function in subject.loss_functions(case.symptom.training):
-            yield from source_cures(case, users_function(function, "call", "__call__"))
-        yield from losses.masked_losses(case)
+            yield source_cures(case, users_function(function, "call", "__call__"))
+        yield losses.masked_losses(case)

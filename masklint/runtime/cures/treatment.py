@@ -18,8 +18,6 @@ from masklint.runtime.diagnosis.blame import Blame, MaskFault
 from masklint.runtime.diagnosis.causes import masks_that_cure, origin
 from masklint.runtime.experiments.lab import Lab, Mending
 from masklint.runtime.experiments.outcomes import Symptom
-from masklint.runtime.experiments.runs import TooRandom
-from masklint.runtime.subjects.subject import RunFailed
 from masklint.runtime.subjects.tracing import Snapshot
 
 _LONGEST_CHAIN = 12  # How many changes it may take to bring one layer its mask.
@@ -80,7 +78,7 @@ def _trials(case: Case) -> Iterator[Cure]:
 
 
 def _works(case: Case, mended: Lab) -> bool:
-    with suppress(RunFailed, TooRandom):
+    with suppress(Exception):  # Whatever goes wrong with a change, it is no cure.
         return relieves(case, mended) and keeps_unpadded_results(case, mended)
     return False
 
@@ -104,7 +102,7 @@ def _with_masks(case: Case, cures: tuple[Cure, ...]) -> Treatment | None:
 def _mask_cure(case: Case) -> Treatment | None:
     for cure in _trials(case):
         mended = case.lab.plus(*cure.changes)
-        with suppress(RunFailed, TooRandom):
+        with suppress(Exception):
             if _brings_mask(case, cure, mended) and keeps_unpadded_results(case, mended):
                 return Treatment((cure,), mended)
     return None
