@@ -1,4 +1,4 @@
-"""Train a classifier and a tagger with and without `repair`, and test them with more padding.
+"""Train a classifier and two taggers with and without `repair`, and test them with more padding.
 
 KERAS_BACKEND=jax python benchmarks/repair_training.py [--seeds N]
 """
@@ -38,19 +38,32 @@ def classifier():
     return [*parts, layers.Dense(2, "softmax")], lambda ids: tone(ids).sum(1) > 0
 
 
-def tagger():
-    """The tone of the next word, or that the sentence ends. The convolution drops the mask."""
-    parts = [layers.Conv1D(16, 3, padding="causal", activation="relu")]
-    parts += [
+def tagging_layers():
+    """The convolution drops the mask."""
+    return [
+        layers.Conv1D(16, 3, padding="causal", activation="relu"),
         layers.Bidirectional(layers.GRU(16, return_sequences=True)),
         layers.Dense(4, "softmax"),
     ]
+
+
+def next_word_tagger():
+    """The tone of the next word, or that the sentence ends."""
 
     def tags(ids):
         following = np.pad(ids[:, 1:], ((0, 0), (0, 1)))
         return np.where(following > 0, tone(following) + 1, 3)
 
-    return parts, tags
+    return tagging_layers(), tags
+
+
+def position_tagger():
+    """Which quarter of its sentence a word stands in."""
+
+    def tags(ids):
+        return np.minimum(4 * np.arange(LONGEST) // (ids > 0).sum(1, keepdims=True), 3)
+
+    return tagging_layers(), tags
 
 
 def accuracy(model, ids, labels, width):
@@ -92,12 +105,13 @@ def main():
     seeds = range(parser.parse_args().seeds)
     warnings.simplefilter("ignore")
     print("| Model |", " | ".join(f"Padded to {width}" for width in PADDED_TO), "| No padding |")
-    for task in (classifier, tagger):
+    for task in (classifier, position_tagger, next_word_tagger):
         runs = [scores(task, seed) for seed in seeds]
         for name in runs[0]:
             means = np.mean([run[name] for run in runs], axis=0)
             cells = " | ".join(f"{mean:.1%}" for mean in means)
-            print(f"| {task.__name__.title()}, {name} | {cells} |", flush=True)
+            title = task.__name__.replace("_", " ").capitalize()
+            print(f"| {title}, {name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -55,8 +56,10 @@ def treat(symptom: Symptom, blame: Blame, data: Batch, for_repair: bool) -> Trea
 
 
 def _without_first(case: Case, treatment: Treatment) -> Treatment | None:
-    """What brought the mask may be a cure by itself."""
+    """An edit of the user's code that brought the mask may be a cure by itself."""
     rest = treatment.cures[1:]
+    if any(cure.edits for cure in rest):
+        return None
     mended = case.lab.plus(*(change for cure in rest for change in cure.changes))
     return Treatment(rest, mended) if _works(case, mended) else None
 
@@ -125,7 +128,9 @@ def _brings_mask(case: Case, cure: Cure, mended: Lab) -> bool:
     lost = origin(symptom, mended, lacking, blame.reader)
     # Handing the mask to the reader is less work than carrying it past raw operations.
     is_raw = lost.call is not None and case.framework.is_operation(lost.call.layer)
-    return lost.fault in _LOST and not (is_raw and blame.fault == "never made")
+    takes_mask = blame.reader and "mask" in inspect.signature(blame.reader.layer.call).parameters
+    is_better_handed = is_raw and takes_mask and blame.fault == "never made" and not case.for_repair
+    return lost.fault in _LOST and not is_better_handed
 
 
 def bypass(symptom: Symptom, blame: Blame) -> Mending | None:

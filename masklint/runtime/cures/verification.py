@@ -73,7 +73,7 @@ def _ignores_padding(case: Case, reader: Call, mended: Lab) -> bool:
 def _is_luck(reader: Call, mended: Lab, training: bool) -> bool:
     """Zeros lose most maxima by luck, but not with one step repeated and weights of both signs."""
     batch = with_one_step_repeated(mended.batch)
-    for draw in mended.subject.weights.other_draws or (0,):
+    for draw in (0, *mended.subject.weights.other_draws):
         with suppress(RunFailed):
             lab = Lab(mended.subject, batch, mended.mending, draw)
             comparison = lab.unpadding().comparison(training)
