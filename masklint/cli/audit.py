@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import inspect
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import tee
 from typing import TYPE_CHECKING, Any
 
 from masklint.catalogue import linter_codes
-from masklint.cli.audit_script import Show, audit_script
+from masklint.cli.audit_script import Outcome, Show, audit_script
 from masklint.errors import UsageError
 from masklint.report import FORMATS, emit, render
+from masklint.sources.files import replace_file
 from masklint.sources.settings import SettingsFinder
 from masklint.terminal import Progress, wants_colour
 
@@ -120,10 +124,10 @@ def run(options: argparse.Namespace) -> int:
     Ignored(options.ignore)  # A misspelt entry is refused before the user's code runs.
     if _is_script(options.target):
         with Progress(0) as line:
-            report = audit_script(options, line.show)
+            report, refusal = audit_script(options, line.show)
     else:
         with _progress_only(options.verbose) as show:
-            report = examine(_load(options, show), options, show)
+            report, refusal = examine(_load(options, show), options, show)
     if options.html:
         emit(report.to_html(), options.html)
     if options.format == "text":
@@ -133,6 +137,11 @@ def run(options: argparse.Namespace) -> int:
         emit(report.to_json(), options.output_file)
     else:
         emit(_for_ci(report, options), options.output_file)
+    if refusal:
+        raise UsageError(refusal)
+    if options.repair:
+        print(f"masklint: wrote the mended model to {options.repair}", file=sys.stderr)
+        return 0
     return report.exit_code(options.strict)
 
 
@@ -171,10 +180,11 @@ def _load(options: argparse.Namespace, show: Show) -> Stop:
     return Stop("", options.target, lambda: (thing, data), is_function)
 
 
-def examine(stop: Stop, options: argparse.Namespace, show: Show) -> Report:
-    """Audit, and if asked repair, what a target has led to."""
+def examine(stop: Stop, options: argparse.Namespace, show: Show) -> Outcome:
+    """Audit what a target has led to, and repair it if that is asked for."""
     import numpy as np
 
+    from masklint.runtime import repair
     from masklint.runtime.auditor import Options, audit_function, audit_model
 
     thing, data = stop.load()
@@ -184,10 +194,30 @@ def examine(stop: Stop, options: argparse.Namespace, show: Show) -> Report:
     if stop.is_function:
         if options.repair:
             raise UsageError("--repair mends a Keras model, not a function or a training loop")
-        return audit_function(thing, *data, **hints)
+        return audit_function(thing, *data, **hints), ""
     x, y, sample_weight = (*data, None, None, None)[:3]
     settings = replace(Options.of(**hints), **stop.settings)
-    return audit_model(thing, (x, y, sample_weight), settings)[0]
+    x, again = tee(x) if options.repair and isinstance(x, Iterator) else (x, x)
+    report = audit_model(thing, (x, y, sample_weight), settings)[0]
+    try:
+        if options.repair:
+            _save(repair(thing, again, y, sample_weight, **hints), options.repair)
+    except UsageError as error:
+        return report, str(error)
+    return report, ""
+
+
+def _save(model: Any, path: str) -> None:
+    """Unwrapped, since `save` is turned off in a script that has reached its `fit`."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            draft = os.path.join(folder, "mended.keras")
+            inspect.unwrap(type(model).save)(model, draft)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(draft, "rb") as file:
+                replace_file(path, file.read())
+    except Exception as error:
+        raise UsageError(f"cannot write {path}: {error}") from error
 
 
 def _for_ci(report: Report, options: argparse.Namespace) -> str:

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from masklint.runtime.subjects.loading.stops import Stop
 
 Show = Callable[[str], None]
-Examine = Callable[["Stop", argparse.Namespace, Show], "Report"]
+Outcome = tuple["Report", str]  # With the reason why a repair was refused, if it was.
+Examine = Callable[["Stop", argparse.Namespace, Show], Outcome]
 
 # The working folder leaves the path, as when Python runs a script.
 _START = (
@@ -40,7 +41,7 @@ _START = (
 _LAST_LINES = 4
 
 
-def audit_script(options: argparse.Namespace, show: Show) -> Report:
+def audit_script(options: argparse.Namespace, show: Show) -> Outcome:
     if not os.path.isfile(options.target):
         raise UsageError(f"no such file: {options.target}")
     home = os.path.dirname(os.path.dirname(masklint.__file__))
@@ -56,8 +57,8 @@ def audit_script(options: argparse.Namespace, show: Show) -> Report:
             finally:
                 process.kill()
         if kind == "report":
-            report: Report = content
-            return report
+            outcome: Outcome = content
+            return outcome
         raise UsageError(content + _last_lines(log) * (kind == "ended"))
 
 
@@ -87,7 +88,7 @@ def serve(examine: Examine, settings: str) -> NoReturn:
         pickle.dump((kind, content), channel)
         channel.flush()
 
-    def finish(produce: Callable[[], Report]) -> NoReturn:
+    def finish(produce: Callable[[], Outcome]) -> NoReturn:
         try:
             message = "report", produce()
         except BaseException as error:
@@ -106,18 +107,18 @@ def serve(examine: Examine, settings: str) -> NoReturn:
         finally:
             os._exit(0)
 
-    def audited(stop: Stop) -> Report:
+    def audited(stop: Stop) -> Outcome:
         with suppress(ValueError):  # The script's own handlers may save a model too.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
-        report = examine(stop, options, lambda stage: send("stage", stage))
+        report, refusal = examine(stop, options, lambda stage: send("stage", stage))
         report.inferred.insert(0, f"the model and data are from the {stop.kind} at {stop.place}")
         for cause in report.causes:  # The script may have moved to another folder.
             if path := cause.finding.path:
                 cause.finding = cause.finding._replace(path=_seen_from(folder, path))
-        return report
+        return report, refusal
 
-    def whole_script() -> Report:
+    def whole_script() -> Outcome:
         from masklint.runtime.subjects.loading.script import run_script
 
         send("stage", f"running {options.target}")
@@ -129,9 +130,9 @@ def serve(examine: Examine, settings: str) -> NoReturn:
             lambda stop: finish(lambda: audited(stop)),
         )
         # A first `predict` may well be of one row, with no padding.
-        reports = (audited(stop) for stop in uses)
-        first = next(reports)
-        return first if first.layers else next((r for r in reports if r.layers), first)
+        outcomes = (audited(stop) for stop in uses)
+        first = next(outcomes)
+        return first if first[0].layers else next((o for o in outcomes if o[0].layers), first)
 
     finish(whole_script)
 

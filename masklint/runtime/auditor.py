@@ -34,7 +34,8 @@ from masklint.runtime.ignoring import Ignored
 from masklint.runtime.investigation import MOST_CAUSES, Investigation
 from masklint.runtime.report.report import Report
 from masklint.runtime.subjects.framework import Framework
-from masklint.runtime.subjects.made_up import make_inputs, make_targets
+from masklint.runtime.subjects.inputs.made_up import make_inputs, make_targets
+from masklint.runtime.subjects.inputs.tokens import has_text, preprocessed, with_tokens
 from masklint.runtime.subjects.model import ModelSubject
 from masklint.runtime.subjects.parts import LayerSubject, LossSubject, loss_data
 from masklint.runtime.subjects.routines.arguments import Arguments
@@ -42,7 +43,6 @@ from masklint.runtime.subjects.routines.function import FunctionSubject
 from masklint.runtime.subjects.routines.step import StepSubject, as_inputs, needs_its_step
 from masklint.runtime.subjects.state import preserved
 from masklint.runtime.subjects.subject import RunFailed, Subject
-from masklint.runtime.subjects.tokens import has_text, preprocessed, with_tokens
 from masklint.runtime.summary import summarise
 
 _ONE_AT_A_TIME = threading.RLock()  # An audit patches Keras for the whole process.

@@ -9,7 +9,7 @@ import sys
 import keras
 import numpy as np
 import pytest
-from audit_cases.kit import average, classifier, embedding, frames, ids_input, tokens
+from audit_cases.kit import average, classifier, embedding, frames, ids_input, stack, tokens
 from keras import layers
 
 from masklint.cli import main
@@ -118,6 +118,15 @@ def test_a_function_and_its_arguments_by_name(audit, project):
     np.savez("x.npz", mask=tokens() > 0, x=frames(3.0))
     assert audit("pool.py:pool", "--data", "x.npz")[0] == 0
     assert "Pass one with --data" in audit("pool.py:pool")[2]
+
+
+def test_repair(audit, project):
+    compiled = stack(layers.GlobalMaxPooling1D(name="pool"))
+    compiled.save("model.keras")
+    before = (project / "model.keras").read_bytes()
+    status, out, error = audit("model.keras", "--repair", "new/mended.keras")
+    assert status == 0 and "MSK404 at pool" in out and "wrote the mended model" in error
+    assert audit("new/mended.keras")[0] == 0 and (project / "model.keras").read_bytes() == before
 
 
 def test_ignoring_here_and_in_the_settings(audit, project):

@@ -66,7 +66,7 @@ def notebook(*cells):
 
 def audited(stop):
     options = Namespace(pad_value=None, side=None, ignore=[], repair=None)
-    return examine(stop, options, lambda _stage: None)
+    return examine(stop, options, lambda _stage: None)[0]
 
 
 def run(path="train.py", at=None):

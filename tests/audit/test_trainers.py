@@ -150,6 +150,43 @@ def test_class_weights_that_leave_padding_out_of_the_sum():
     assert "still divides" in report.findings[0].message
 
 
+@on_tensorflow
+@both_ways
+def test_long_rows_through_a_recurrent_layer(mask_zero):
+    """It then runs as a graph, which must still see its mask."""
+    model = stack(layers.GRU(3), start=[embedding(mask_zero=mask_zero)])
+    report = masklint.audit(model, tokens(lengths=[5, 60, 31, 8], width=60), CLASSES)
+    assert found(report) == unless(mask_zero)
+
+
+@both_ways
+def test_a_frozen_image_model_is_run_once_for_a_batch(mask_zero):
+    seen = []
+    spy = layers.Lambda(lambda x: seen.append(x.shape) or x, output_shape=lambda shape: shape)
+    image, ids = keras.Input((4, 4, 1)), keras.Input((None,), dtype="int32")
+    backbone = keras.Sequential([spy, layers.Flatten(), layers.Dense(8)])
+    backbone.trainable = False
+    model = keras.Model([image, ids], backbone(image) + average()(embedding(8, mask_zero)(ids)))
+    images = np.random.default_rng(0).normal(size=(4, 4, 4, 1))
+    assert found(masklint.audit(model, [images, tokens()])) == unless(mask_zero)
+    assert 0 < len(seen) < 12
+
+
+@on_tensorflow
+@pytest.mark.parametrize("is_right", [False, True])
+def test_ragged_rows_that_the_model_pads(is_right):
+    import tensorflow as tf
+
+    class Bag(keras.Model):
+        def call(self, rows):
+            sums = tf.reduce_sum(dense := rows.to_tensor(), 1)
+            return sums / tf.cast(rows.row_lengths() if is_right else dense.shape[1], "float32")
+
+    rows = tf.ragged.constant([[1.5, 2], [3, 1, 4, 1, 5], [9], [2, 6, 5]])
+    report = masklint.audit(Bag(name="bag"), tf.data.Dataset.from_tensor_slices(rows).batch(4))
+    assert found(report) == [("MSK404", "bag")] * (not is_right)
+
+
 def test_a_model_that_runs_at_the_batch_size_of_fit():
     class Fixed(keras.Model):
         def call(self, ids):

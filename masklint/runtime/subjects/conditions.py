@@ -1,4 +1,4 @@
-"""Laboratory conditions: no dropout or noise, and weights that hide nothing."""
+"""Laboratory conditions: no dropout or noise, idle optimizers, and weights that hide nothing."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from masklint.runtime.data.batch import Array
 from masklint.runtime.subjects.backends import Tensor
-from masklint.runtime.subjects.framework import Framework
+from masklint.runtime.subjects.framework import Framework, loaded
 
 _SPREAD = 0.3
 _FEW_WEIGHTS = 16
@@ -57,6 +57,50 @@ def without_noise(framework: Framework) -> Iterator[None]:
                 if hasattr(module, name):
                     stack.enter_context(patch.object(module, name, draw))
         yield
+
+
+@contextmanager
+def disarmed(
+    framework: Framework, held: list[Any], weights: list[Any]
+) -> Iterator[dict[int, Tensor]]:
+    """Have the optimizers in `held` change nothing. Yields their gradients, by variable."""
+    gradients: dict[int, Tensor] = {}
+
+    def apply(values: Any, variables: Any = None) -> None:
+        pairs = zip(variables or weights, values, strict=False)
+        gradients.update({id(variable): value for variable, value in pairs if value is not None})
+
+    def apply_gradients(pairs: Any, *_: Any, **__: Any) -> None:
+        apply(*zip(*pairs, strict=True))
+
+    def stateless_apply(own: Any, values: Any, trainable: Any) -> Any:
+        apply(values)
+        return trainable, own
+
+    def unscaled(value: Any) -> Any:
+        return value
+
+    def step(closure: Any = None) -> Any:
+        return closure and closure()
+
+    methods: dict[Any, dict[str, Any]] = {}
+    if framework.keras:
+        kinds: tuple[type, ...] = (framework.keras.optimizers.Optimizer,)
+        if framework.is_keras_2:
+            kinds += (framework.keras.optimizers.legacy.Optimizer,)
+        methods[kinds] = {
+            "apply": apply,
+            "apply_gradients": apply_gradients,
+            "stateless_apply": stateless_apply,
+            **dict.fromkeys(("scale_loss", "get_scaled_loss", "get_unscaled_gradients"), unscaled),
+        }
+    if framework.backend.name == "torch":
+        methods[loaded("torch").optim.Optimizer] = {"step": step}
+    with ExitStack() as stack:
+        for kind, replacements in methods.items():
+            for optimizer in (thing for thing in held if isinstance(thing, kind)):
+                stack.enter_context(patch.dict(vars(optimizer), replacements))
+        yield gradients
 
 
 class Weights:

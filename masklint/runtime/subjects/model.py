@@ -15,8 +15,8 @@ from masklint.errors import UsageError
 from masklint.runtime.data.batch import ROLES, Batch
 from masklint.runtime.data.nested import leaves
 from masklint.runtime.data.readings import Hints
+from masklint.runtime.subjects.conditions import disarmed
 from masklint.runtime.subjects.framework import Framework, is_from_keras
-from masklint.runtime.subjects.optimizers import disarmed
 from masklint.runtime.subjects.state import reachable
 from masklint.runtime.subjects.subject import Step, Subject, sketch
 from masklint.runtime.subjects.tracing import Tracer

@@ -15,6 +15,8 @@ from masklint.runtime.data.batch import Array, Batch
 from masklint.runtime.data.readings import Hints
 from masklint.runtime.subjects.conditions import Weights, assign, without_noise
 from masklint.runtime.subjects.framework import Framework
+from masklint.runtime.subjects.shortcuts.backbones import remember_backbones
+from masklint.runtime.subjects.shortcuts.recurrence import Recurrence
 from masklint.runtime.subjects.tracing import Intervention, Trace, Tracer, recurrent_states
 
 _SKETCH_SIZE = 8191  # A prime, so that rows and columns of a kernel do not line up in it.
@@ -63,7 +65,8 @@ class Subject(ABC):
         self.framework, self.name = framework, name
         self.owner = owner  # Everything that it can change is reached from here.
         self.weights = Weights(framework, [], [])
-        self.stand_ins: list[Intervention] = []  # Innermost in every run.
+        self.stand_ins = [remember_backbones(framework)]  # Innermost in every run.
+        self._recurrence = Recurrence(framework)
         self._saved: list[tuple[Any, Array]] = []
 
     @property
@@ -186,6 +189,7 @@ class Subject(ABC):
             if not traced:  # A trace made under these conditions could outlive the audit.
                 stack.enter_context(self.framework.backend.eagerly())
                 stack.enter_context(without_noise(self.framework))
+                stack.enter_context(self._recurrence.as_graphs())
             stack.enter_context(tracer.watching())
             try:
                 yield

@@ -15,8 +15,8 @@ import numpy as np
 from masklint.runtime.data.batch import Array, Batch, Field, widened
 from masklint.runtime.data.nested import leaves
 from masklint.runtime.subjects.backends import BACKENDS, Tensor
+from masklint.runtime.subjects.conditions import disarmed
 from masklint.runtime.subjects.framework import Framework, loaded
-from masklint.runtime.subjects.optimizers import disarmed
 from masklint.runtime.subjects.routines.arguments import Arguments
 from masklint.runtime.subjects.routines.gradients import Gradients, differentiate, own_gradients
 from masklint.runtime.subjects.routines.reach import Reach

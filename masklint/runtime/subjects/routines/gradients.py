@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
@@ -55,6 +55,21 @@ def own_gradients(framework: Framework, weights: Sequence[Any]) -> Iterator[Grad
             yield found
     else:
         yield found
+
+
+def skipping_gradients(framework: Framework) -> AbstractContextManager[object]:
+    """For a run that is only after a step's outputs: its tapes give zeros, at no cost."""
+    if framework.backend.name != "tensorflow":
+        return nullcontext()
+    tf = framework.backend.library
+    original = tf.GradientTape.gradient
+
+    def gradient(tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
+        if all(map(is_variable, leaves(sources))):
+            return tf.nest.map_structure(lambda v: tf.zeros(v.shape, _storage(v).dtype), sources)
+        return original(tape, target, sources, *args, **kwargs)
+
+    return patch.object(tf.GradientTape, "gradient", gradient)
 
 
 def differentiate(

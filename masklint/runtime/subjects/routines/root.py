@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from masklint.runtime.subjects.backends import Tensor
+from masklint.runtime.subjects.routines.gradients import skipping_gradients
 from masklint.runtime.subjects.tracing import Call, CallArguments, Proceed, Routine, Tracer
 
 _MOST_CALLS = 2  # A layer that is called more often is in a loop, perhaps over the steps.
@@ -37,7 +38,8 @@ def watch_outputs(
         return predictions or [framework.to_tensor(tracer.batch.ids)]
 
     tracer.interventions = [*tracer.interventions, keep]
-    tracer.call(routine, original, CallArguments((data,), {}))
+    with skipping_gradients(framework):
+        tracer.call(routine, original, CallArguments((data,), {}))
 
 
 def watch_step(tracer: Tracer, routine: Routine, run: Callable[[Any], Any], data: Any) -> Any:

@@ -12,9 +12,9 @@ import numpy as np
 
 from masklint.runtime.data.batch import Batch
 from masklint.runtime.data.readings import Hints
+from masklint.runtime.subjects.conditions import disarmed
 from masklint.runtime.subjects.framework import Framework
 from masklint.runtime.subjects.model import ModelSubject, as_fit_packs
-from masklint.runtime.subjects.optimizers import disarmed
 from masklint.runtime.subjects.routines.root import watch_outputs, watch_step
 from masklint.runtime.subjects.state import preserved, reachable
 from masklint.runtime.subjects.subject import RunFailed, Step, Subject
