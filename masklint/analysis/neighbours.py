@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from masklint.analysis.operations.registry import OPERATIONS, PADS
 from masklint.finding import Note
 
 _MAX_FILES = 12
+_MAX_ASKED = 500
 _PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "TextVectorization"]
 _BY_HAND = (
     r"\] *\* *(?:\(|\w*pad|\w+ *\+)|\+=? *\[[^\]\n]*\] *\*|\.pad\("
@@ -54,7 +56,11 @@ class Neighbours:
     def _mentioning(self, word: str) -> list[str]:
         """The other files that hold a word, nearest first."""
         own = self._module.path
-        paths = [path for path in self._project.mentioning(word) if path != own]
+        found = self._project.mentioning(word)  # In order, so the nearest lie around our own place.
+        place = bisect_left(found, own)
+        paths = [
+            one for one in found[max(place - _MAX_FILES, 0) : place + _MAX_FILES + 1] if one != own
+        ]
         return sorted(paths, key=lambda path: -len(os.path.commonpath([path, own])))[:_MAX_FILES]
 
     def _parsed(self, paths: Iterable[str]) -> list[Module]:
@@ -130,9 +136,9 @@ class Neighbours:
     def _may_be_in_a_program(self) -> bool:
         """Few files of a library train anything, and asking those is quicker than a search."""
         own, project = self._module.path, self._project
-        found = {path for word in _FEEDING_WORDS for path in project.mentioning(word)}
+        found = {path for word in _FEEDING_WORDS for path in project.mentioning(word)[:_MAX_ASKED]}
         feeders = [path for path in found if not _is_test(path)]
-        if own in feeders or len(feeders) > 3 * _MAX_FILES or not found:
+        if own in feeders or len(found) >= _MAX_ASKED or len(feeders) > 3 * _MAX_FILES or not found:
             return True
         name = _module_name(own)
         return any(name in project.code_at(path) and self._feeds(path) for path in feeders)

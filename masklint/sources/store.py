@@ -14,6 +14,7 @@ from masklint.sources.files import check_size, digest, is_notebook, read_bytes
 
 Digests = dict[str, str]  # By path or other key. What is missing has "".
 _MAX_SEARCHED_FILES = 20_000
+_SEARCHES_BEFORE_LISTING_WORDS = 200  # Listing every word costs about as much as these.
 _WORD_BYTE = re.compile(rb"\w")
 
 
@@ -40,6 +41,8 @@ class Store:
         self._digests: Digests = {}
         self._code: dict[str, bytes] = {}
         self._searched: dict[str, bytes] = {}
+        self._searches: dict[str, Search] = {}
+        self._listed: dict[int, dict[bytes, list[str]]] = {}  # For each index, its every word.
         self._missing: dict[str, str] = {}
 
     def read(self, path: str) -> bytes:
@@ -99,9 +102,22 @@ class Store:
         """The project's files that hold `word` as a whole word, outside docstrings."""
         index = self._index(root)
         if word not in index["words"]:
-            index["words"][word] = [path for path in index["files"] if self._mentions(path, word)]
-        paths = sorted(index["words"][word])
-        return Search(f"?{word} {root}", digest(ascii(paths).encode()), paths)
+            index["words"][word] = self._holding(word, index)
+        key = f"?{word} {root}"
+        if key not in self._searches:
+            paths = sorted(index["words"][word])
+            self._searches[key] = Search(key, digest(ascii(paths).encode()), paths)
+        return self._searches[key]
+
+    def _holding(self, word: str, index: Index) -> list[str]:
+        if len(index["words"]) < _SEARCHES_BEFORE_LISTING_WORDS or not word.isascii():
+            return [path for path in index["files"] if self._mentions(path, word)]
+        listed = self._listed.setdefault(id(index), {})
+        if not listed:
+            for path in index["files"]:
+                for one in set(re.findall(rb"\w+", self._searched_text(path))):
+                    listed.setdefault(one, []).append(path)
+        return listed.get(word.encode(), []).copy()
 
     def _index(self, root: str) -> Index:
         index = self.indexes.setdefault(root, {"files": {}, "words": {}})
@@ -119,6 +135,8 @@ class Store:
 
     def _update(self, index: Index, path: str, now: str) -> None:
         if index["files"].pop(path, "") != now:
+            self._searches.clear()
+            self._listed.clear()
             for word, paths in index["words"].items():
                 if path in paths:
                     paths.remove(path)
@@ -135,11 +153,14 @@ class Store:
                 self._code[path] = code_of(path, self.read(path))
         return self._code[path]
 
-    def _mentions(self, path: str, word: str) -> bool:
+    def _searched_text(self, path: str) -> bytes:
         if path not in self._searched:
             parts = self.code(path).split(b'"""')
             self._searched[path] = b" ".join(parts[:: 1 + len(parts) % 2])  # Without docstrings.
-        code, wanted = self._searched[path], word.encode()
+        return self._searched[path]
+
+    def _mentions(self, path: str, word: str) -> bool:
+        code, wanted = self._searched_text(path), word.encode()
         start = code.find(wanted)
         while start >= 0:
             end = start + len(wanted)

@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from masklint.sources.store import Store
 
 WORDS = ["Block", "Blocks", "my_Block", "build"]
@@ -19,7 +21,9 @@ def test_only_code_and_whole_words_count(tmp_path):
     assert found == [[str(tmp_path / "a.ipynb")], [str(tmp_path / "b.py")]]
 
 
-def test_answers_that_are_kept_agree_with_fresh_ones(tmp_path):
+@pytest.mark.parametrize("searches", [0, 200])
+def test_answers_that_are_kept_agree_with_fresh_ones(tmp_path, monkeypatch, searches):
+    monkeypatch.setattr("masklint.sources.store._SEARCHES_BEFORE_LISTING_WORDS", searches)
     draw, root, store, texts = random.Random(0), str(tmp_path), Store(), {}
     for _ in range(300):
         path = tmp_path / f"{draw.randrange(4)}.py"
