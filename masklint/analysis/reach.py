@@ -47,6 +47,7 @@ class Reach:
         self._own: dict[Scope, int] = {}
         self._reached: dict[Scope, int] = {}
         self._makers: dict[Scope, bool] = {}
+        self._methods: dict[Class, list[tuple[str, Function]]] = {}
 
     @cached_property
     def _functions(self) -> list[Scope]:
@@ -168,10 +169,19 @@ class Reach:
                 ):
                     yield module
         if isinstance(scope, Function) and scope.owner and "self" in words:
-            for outline in _local_lineage(scope.owner):
-                for name, method in outline.methods.items():
-                    if f".{name}" in words or name in ("__init__", "build"):
-                        yield method
+            for word, method in self._methods_of(scope.owner):
+                if word in words:
+                    yield method
+
+    def _methods_of(self, outline: Class) -> list[tuple[str, Function]]:
+        """Each method with the word that names it. Any use of `self` may lead to the set-up."""
+        if outline not in self._methods:
+            self._methods[outline] = [
+                ("self" if name in ("__init__", "build") else f".{name}", method)
+                for base in _local_lineage(outline)
+                for name, method in base.methods.items()
+            ]
+        return self._methods[outline]
 
 
 def _local_lineage(outline: Class) -> list[Class]:

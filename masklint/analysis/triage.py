@@ -42,11 +42,10 @@ from masklint.analysis.words import (
     STARTS_MODEL,
     compares,
     makes_keras_mask,
+    multiplies,
     names_mask,
     traits_of_words,
 )
-
-_PRODUCT = re.compile(r"[\w)\]] *[*&@](?!\*)")
 
 
 class Triage(Reach):
@@ -177,7 +176,7 @@ class Triage(Reach):
         is_made = False  # A mask is seen being made, so its shape and its sense are known.
         for value, text in _statements_of(scope):
             words = words_in(text.encode(errors="replace"))
-            own = traits_of_words(words) | self._of_aliases(words, scope.module)
+            own = direct = traits_of_words(words) | self._of_aliases(words, scope.module)
             for helper in self._named(words, scope):
                 own |= self._reach(helper) if helper.name not in ("", "__init__", "build") else 0
             makes = own & MAKES_MASK or (compares(text) and _may_compare_with_padding(value))
@@ -186,18 +185,19 @@ class Triage(Reach):
             if not (has_mask or masked & words or counts & words):
                 continue
             is_made |= bool(makes)
-            applies = has_mask and (own & APPLIES or _PRODUCT.search(text))
+            applies = has_mask and (own & APPLIES or multiplies(text))
             reduces, divides = own & (REDUCES | SCORES), "/" in text or "div" in text
             if (applies or masked & words) and (reduces or (applies and traits & SCORES)):
                 return True
             if divides and ((has_mask and reduces) or counts & words):
                 return True
-            if (
-                is_made
-                and has_mask
-                and (own & (STARTS_MODEL | LAYER) or ("mask=" in text and traits & LAYER))
-            ):
-                return True
+            is_handed = (
+                direct & LAYER
+                or ("mask=" in text and traits & LAYER)
+                or (own & LAYER and (masks & words or names_mask(words)))
+            )
+            if is_made and has_mask and is_handed and self._is_keras:
+                return True  # A layer may be handed the mask the wrong way round.
             if applies and not traits & REDUCES and self._calls_imported(scope):
                 return True
             if _passes_on(value, own):
@@ -315,7 +315,8 @@ def _statements_of(scope: Scope) -> Iterator[tuple[ast.expr, str]]:
             if isinstance(node, ast.FunctionDef) and scope.parent:
                 pending.append(node.body)
             elif value and not isinstance(value, ast.Constant):
-                yield value, scope.module.text_of(node)
+                lines = scope.module.text_of(node).encode(errors="replace")
+                yield value, lines[node.col_offset :].decode(errors="replace")
 
 
 def _passes_on(value: ast.expr, traits: int) -> bool:

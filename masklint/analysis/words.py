@@ -29,13 +29,23 @@ _TRAITS_OF_JOBS = {
 }
 _PYTHONS_OWN = ("sum", "max", "min", "any", "all")
 _ONES_THEN_ZERO = re.compile(r"\[(?:[01]\.?0?|True|False)(?:, ?(?:[01]\.?0?|True|False)){2,}\]")
-_CONDITION = re.compile(r"\s*(if|elif|while|assert|#|f?\"|and|or)")
+_CONDITION = re.compile(r"\s*(if|elif|while|assert|and|or)\b")
+# Strings, comments, and the test of `a if test else b`.
+_INERT = re.compile(r""""[^"]*"|'[^']*'|#.*|\bif [^,]*? else\b""")
+# Padding is not a string, a fraction or a small positive number.
+_MAY_FIND_PADDING = re.compile(
+    r"""(?:[=!]=|[<>]=?)(?![=<>]| *(?:""|None\b|0?\.\d*[1-9]|(?:[2-9]|[1-9]\d)\b))"""
+)
 _ASKS_FOR_MASK = re.compile(
     r"mask_zero(?:: *bool)?(?: *= *|[\"']: *)(?!False|None|(self\.)?mask_zero)\w"
 )
 _DECLARES = re.compile(rb"su\w+_*[mM]a\w* *=|def c\w+ma?sk|mask_zero")
-_MASKING_SIGN = re.compile(rb"[\w)\]] *\*=? *[\w(~]|!=")
-_DEFINES_LOSS = re.compile(rb"def \w*loss")
+_PRODUCT = re.compile(r"[\w)\]](?:\s*[*&](?!\*)|\s*@ |@)")
+_REPEATED_LIST = re.compile(r"[ (]\[[\w.]+\] \*|\* \[")
+_COMMENT = re.compile(rb"""#[^"'\n]*\n""")  # With a quote after it, the sign may be in a string.
+_DEFINES_LOSS = re.compile(rb"def \w*loss|class \w*Loss")
+_NAMES_COMPARISON = re.compile(rb"mask\w* *=.*!=")
+_FUNCTION = re.compile(rb"def (\w+)")
 
 
 @cache
@@ -69,13 +79,20 @@ def compares(code: str) -> bool:
     for sign in ("==", "!=", "<", ">"):
         place = code.find(sign)
         while place >= 0:
-            if (
-                not _CONDITION.match(code, code.rfind("\n", 0, place) + 1)
-                and code[place - 1] != "-"
-            ):
-                return True
-            place = code.find(sign, place + 2)
+            start, end = code.rfind("\n", 0, place) + 1, code.find("\n", place) % (len(code) + 1)
+            if not _CONDITION.match(code, start):
+                line = _INERT.sub('""', code[start:end])
+                if _MAY_FIND_PADDING.search(line.replace("->", "")):
+                    return True
+            place = code.find(sign, end)
     return _ONES_THEN_ZERO.search(code) is not None
+
+
+def multiplies(code: str) -> bool:
+    """Whether an operator may apply a mask. `[0] * length` does not."""
+    if "*" not in code and "&" not in code and "@" not in code:
+        return False
+    return _PRODUCT.search(_REPEATED_LIST.sub(",", code)) is not None
 
 
 @lru_cache(maxsize=64)
@@ -98,21 +115,29 @@ def may_have_findings(raw: bytes) -> bool:
     code = b"".join(raw.split(b'"""')[::2])  # Docstrings speak of much that the code does not do.
     if raw.count(b'"""') % 2 or b"'''" in raw or b'\\"""' in raw:
         code = raw
-    has_mask, has_loss = b"ask" in code or b"_pad" in code, b"oss" in code or b"y_true" in code
+    if b"def call" in code:
+        return True  # Its base, in another file, may say that it supports masks.
+    code = _COMMENT.sub(b"\n", code)
+    has_mask = b"ask" in code or b"_pad" in code
     if has_mask and _DECLARES.search(code):
         return True
     words = words_in(code)
     traits = traits_of_words(words)
-    if traits & (KERAS_MASK | SCORES) or (has_loss and _DEFINES_LOSS.search(code)):
+    if traits & KERAS_MASK or (traits & LAYER and traits & (STARTS_MODEL | REDUCES | MODEL | PADS)):
         return True
-    if traits & LAYER and (traits & (STARTS_MODEL | REDUCES | MODEL | PADS) or "call" in words):
+    if b"oss" in code and _DEFINES_LOSS.search(code):
         return True
-    if "call" in words and (traits & REDUCES or "mask" in words or b"[:," in code):
-        return True  # Its base, in another file, may say that it supports masks.
+    # Keras may bring a mask from another file, and a loss may get one from a helper there.
+    may_be_given = b"y_true" in code or (b"keras" in code and (traits & SCORES or b"loss" in code))
+    text = code.decode(errors="replace")
     if has_mask and names_mask(words):
-        is_applied = traits & (APPLIES | REDUCES | STARTS_MODEL) or _MASKING_SIGN.search(code)
-        if is_applied or has_loss:
+        is_used = may_be_given or traits & (APPLIES | REDUCES | SCORES | STARTS_MODEL)
+        if is_used or multiplies(text) or _NAMES_COMPARISON.search(code):
             return True
-    if not traits & REDUCES and not (has_loss and traits & APPLIES):
-        return False
-    return has_loss or bool(traits & MAKES_MASK) or compares(code.decode(errors="replace"))
+    if not traits & (REDUCES | SCORES):
+        return bool(may_be_given and traits & APPLIES)
+    return (
+        bool(may_be_given or traits & MAKES_MASK)
+        or any(heuristics.is_loss(name.decode()) for name in _FUNCTION.findall(code))
+        or compares(text)
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, TypedDict
 
@@ -39,7 +38,7 @@ class Store:
         self._current_roots: set[str] = set()
         self._unsaved: dict[str, bytes] = {}
         self._digests: Digests = {}
-        self._code: dict[str, bytes] = {}
+        self._code: dict[str, str] = {}
         self._searched: dict[str, bytes] = {}
         self._searches: dict[str, Search] = {}
         self._listed: dict[int, dict[bytes, list[str]]] = {}  # For each index, its every word.
@@ -145,17 +144,21 @@ class Store:
         if now:
             index["files"][path] = now
 
-    def code(self, path: str) -> bytes:
+    def code(self, path: str) -> str:
         """A file's code, or nothing if it cannot be read."""
         if path not in self._code:
-            self._code[path] = b""
-            with suppress(SourceError):
-                self._code[path] = code_of(path, self.read(path))
+            self._code[path] = self._read_code(path).decode(errors="replace")
         return self._code[path]
+
+    def _read_code(self, path: str) -> bytes:
+        try:
+            return code_of(path, self.read(path))
+        except SourceError:
+            return b""
 
     def _searched_text(self, path: str) -> bytes:
         if path not in self._searched:
-            parts = self.code(path).split(b'"""')
+            parts = self._read_code(path).split(b'"""')
             self._searched[path] = b" ".join(parts[:: 1 + len(parts) % 2])  # Without docstrings.
         return self._searched[path]
 

@@ -167,7 +167,7 @@ class Project:
         """A file's code, without parsing it. Empty if there is no such file."""
         store = self._modules.store
         self.files[path] = store.digest_of(path)
-        return store.code(path).decode(errors="replace") if self.files[path] else ""
+        return store.code(path) if self.files[path] else ""
 
     def files_for(self, importer: str, spelling: str) -> list[str]:
         """The files that a dotted name in an import, such as `..data.text`, may stand for."""
@@ -177,10 +177,13 @@ class Project:
         if name == spelling and name.partition(".")[0] in _LIBRARIES:
             return []
         roots = dict.fromkeys((*self._roots, folder)) if name == spelling else [folder]
-        relative = name.replace(".", os.sep)
-        stems = (os.path.join(root, relative).rstrip(os.sep) for root in roots)
-        paths = (path for stem in stems for path in (f"{stem}.py", f"{stem}{os.sep}__init__.py"))
-        return list(filter(self._may_exist, paths))
+        relative, found = os.sep + name.replace(".", os.sep) if name else "", []
+        for root in roots:
+            stem = root.rstrip(os.sep) + relative
+            if self._may_exist(f"{stem}.py"):
+                found.append(f"{stem}.py")
+                found += filter(self._may_exist, [f"{stem}{os.sep}__init__.py"])
+        return found
 
     def is_library(self, statement: Import) -> bool:
         return not statement.level and statement.parts[0] in _LIBRARIES
