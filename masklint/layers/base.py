@@ -6,9 +6,7 @@ from typing import Any, TypeVar
 
 import keras
 
-# Keras has no public way to read or attach a tensor's mask.
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
-
+from masklint.internals import get_keras_mask, set_keras_mask
 from masklint.layers.steps import Tensor, checked
 
 Class = TypeVar("Class", bound=type)

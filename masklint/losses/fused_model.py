@@ -11,9 +11,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from masklint.internals import get_keras_mask
 from masklint.losses import heads
 from masklint.losses.backends import Tensor
-from masklint.losses.internals import get_keras_mask
 from masklint.losses.loss_objects import MaskedCrossEntropy
 from masklint.losses.metrics import RealStepMean
 from masklint.losses.steps import Projection

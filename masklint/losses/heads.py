@@ -5,8 +5,8 @@ import inspect
 import keras
 from keras import ops
 
+from masklint.internals import get_keras_mask, layers_in, set_keras_mask
 from masklint.losses.backends import Tensor
-from masklint.losses.internals import get_keras_mask, layers_in, set_keras_mask
 from masklint.losses.steps import Projection
 
 

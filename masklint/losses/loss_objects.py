@@ -8,8 +8,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from masklint.internals import get_keras_mask, inferring_shapes, set_keras_mask
 from masklint.losses.backends import Tensor, backend
-from masklint.losses.internals import get_keras_mask, inferring_shapes, set_keras_mask
 from masklint.losses.kernels.cross_entropy import masked_cross_entropy
 from masklint.losses.kernels.ctc import checked_blank, masked_ctc
 from masklint.losses.kernels.linear_cross_entropy import masked_linear_cross_entropy

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from masklint.internals import inferring_shapes
 from masklint.losses.backends import State, Tensor, backend
-from masklint.losses.internals import inferring_shapes
 from masklint.losses.kernels import probabilities
 from masklint.losses.kernels.chunks import fold_real_rows
 from masklint.losses.kernels.linear_cross_entropy import checked_projection

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from masklint.internals import get_keras_mask, set_keras_mask
 from masklint.losses.backends import Tensor, backend, dtype_of
-from masklint.losses.internals import get_keras_mask, set_keras_mask
 from masklint.losses.masks import as_tensor, matching
 
 

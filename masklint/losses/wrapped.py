@@ -8,9 +8,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from masklint.internals import get_keras_mask, logits_behind, set_logits_behind
 from masklint.losses import trials
 from masklint.losses.backends import Tensor, backend, wide_dtype
-from masklint.losses.internals import get_keras_mask, logits_behind, set_logits_behind
 from masklint.losses.kernels.targets import class_indices
 from masklint.losses.masks import masked_mean, matching, zero_padding
 from masklint.losses.steps import Steps

@@ -23,7 +23,7 @@ sys.modules.update(GONE)
 losses = importlib.import_module("masklint.losses")
 sys.modules.update(before)
 models, support = (importlib.import_module(f"losses.{name}") for name in ("models", "support"))
-assert losses.internals.get_keras_mask.__module__.startswith("masklint")
+assert sys.modules["masklint.internals"].get_keras_mask.__module__.startswith("masklint")
 
 for mode in support.MODES[:3]:
     for width in (0, 5):
@@ -37,4 +37,11 @@ top_k = losses.MaskedMetric(keras.metrics.SparseTopKCategoricalAccuracy())
 model.compile(models.sgd(), metrics=[losses.MaskedPerplexity(), top_k])
 loss, perplexity, _ = model.train_on_batch(inputs, labels)
 support.assert_close([loss, np.log(perplexity)], [expected] * 2)
+
+layers = importlib.import_module("masklint.layers")
+pooled = keras.Sequential(
+    [keras.layers.Embedding(9, 4, mask_zero=True), layers.Conv1D(4, 2), layers.GlobalMaxPooling1D()]
+)
+rows = [3, 5, 1, 0, 0], [3, 5, 1]
+support.assert_close(*(pooled.predict_on_batch(np.array([row])) for row in rows))
 print("same")

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from masklint.internals import keeping_added_losses, mask_in_loss, private
 from masklint.losses.backends.base import (
     Backend,
     Function,
@@ -19,7 +20,6 @@ from masklint.losses.backends.base import (
     thread,
     with_value,
 )
-from masklint.losses.internals import keeping_added_losses, mask_in_loss, private
 
 # Without these three the results are the same, and only time or memory is lost. A trace is then
 # taken to be XLA's, because the plans for XLA run anywhere.

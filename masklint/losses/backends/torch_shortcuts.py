@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from masklint.internals import logits_behind
 from masklint.losses.backends.base import LOG_ZERO, Tensor
-from masklint.losses.internals import logits_behind
 
 # Above this, skipping the padded rows is quicker.
 _MOST_LOGITS = 2**19

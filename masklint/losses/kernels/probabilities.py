@@ -2,8 +2,8 @@
 
 from keras import ops
 
+from masklint.internals import logits_behind
 from masklint.losses.backends import Tensor, backend, dtype_of, wide_dtype
-from masklint.losses.internals import logits_behind
 
 # A smaller probability counts as this one, so that its inverse stays far from overflowing.
 LEAST_PROBABILITY = 1e-30

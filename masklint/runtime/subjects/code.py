@@ -6,9 +6,9 @@ import inspect
 import linecache
 import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-import masklint
 from masklint.finding import Finding, Span
 from masklint.runtime.subjects.framework import is_from_keras, loaded
 
@@ -54,7 +54,7 @@ def source_place(file: str, line: int | None) -> str:
 
 def is_installed(file: str) -> bool:
     """Whether the file is Python's own, ours, or a package's that pip has installed."""
-    is_ours = file.startswith(os.path.dirname(masklint.__file__) + os.sep)
+    is_ours = file.startswith(str(Path(__file__).parents[2]) + os.sep)
     is_standard = file.startswith(("<frozen", os.path.dirname(os.__file__) + os.sep))
     return is_ours or is_standard or "site-packages" in file or "dist-packages" in file
 

@@ -1,4 +1,4 @@
-"""Private names of other libraries, and the public way to take when one has gone."""
+"""Private names that the losses and layers use, and the public way to take when one has gone."""
 
 import importlib
 from collections.abc import Callable, Iterable, Iterator
