@@ -38,7 +38,10 @@ def paragraph(heading: str, text: str, indent: int = 10) -> str:
     first = f"  {heading}: ".ljust(indent)
     wrapper = TextWrapper(WIDTH, first, " " * indent, break_long_words=False)
     wrapper.break_on_hyphens = False
-    return wrapper.fill(printable(text))
+    # Code in backticks stays on one line, so that it can be copied.
+    parts = printable(text).split("`")
+    parts[1:-1:2] = [code.replace(" ", "\0") for code in parts[1:-1:2]]
+    return wrapper.fill("`".join(parts)).replace("\0", " ")
 
 
 def printable(text: str) -> str:

@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 from audit_cases import CASES
 from audit_cases.kit import (
-    CLASSES,
-    WIDTH,
     Transparent,
     average,
     embedding,
@@ -15,12 +13,11 @@ from audit_cases.kit import (
     stack,
     step_losses,
     tagger,
-    tags,
-    tokens,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers, ops
+from padded_rows import CLASSES, WIDTH, tags, tokens
 
 import masklint
 

@@ -9,8 +9,9 @@ import sys
 import keras
 import numpy as np
 import pytest
-from audit_cases.kit import average, classifier, embedding, frames, ids_input, stack, tokens
+from audit_cases.kit import average, classifier, embedding, ids_input, stack
 from keras import layers
+from padded_rows import frames, tokens
 
 from masklint.cli import main
 

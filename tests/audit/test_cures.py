@@ -57,6 +57,16 @@ class MaskedDeltas(Deltas):
         return None if mask is None else keras.ops.logical_and(mask[:, 1:], mask[:, :-1])
 
 
+class Halves(Spelt):
+    def call(self, x):
+        return x[:, ::2]
+
+
+class MaskedHalves(Halves):
+    def compute_mask(self, inputs, mask=None):
+        return None if mask is None else mask[:, ::2]
+
+
 class Weighted(layers.Layer):
     def call(self, x):
         return ops.sum(x * ops.softmax(x, axis=1), axis=1)
@@ -153,6 +163,14 @@ def test_the_printed_change_gives_what_the_model_gave_without_padding(name):
     assert words in advice_for(model)
     by_hand.set_weights(model.get_weights())
     assert largest_difference(by_hand, model, IDS, REAL) < 1e-5
+
+
+def test_a_mask_that_makes_the_next_layer_raise_is_mended_for_every_length():
+    assert "returns `None if mask is None else mask[:, ::2]`" in advice_for(
+        model_of(Halves(), pool())
+    )
+    by_hand = model_of(MaskedHalves(), pool())
+    assert largest_difference(by_hand, by_hand, IDS, REAL) < 1e-5
 
 
 def test_a_layer_that_needs_a_mask_too_gets_both_changes():

@@ -4,22 +4,18 @@ import keras
 import numpy as np
 import pytest
 from audit_cases.kit import (
-    CLASSES,
-    WIDTH,
     average,
     classifier,
     cross_entropy,
     embedding,
-    frames,
     ids_input,
     masked_mean,
     stack,
     step_losses,
     tagger,
-    tags,
-    tokens,
 )
 from keras import layers
+from padded_rows import CLASSES, WIDTH, frames, tags, tokens
 
 import masklint
 from masklint.errors import UsageError

@@ -6,8 +6,9 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-from audit_cases.kit import CLASSES, VOCABULARY, embedding, frames, real_steps, tags, tokens
+from audit_cases.kit import embedding
 from keras import layers, ops
+from padded_rows import CLASSES, VOCABULARY, frames, real_steps, tags, tokens
 
 from masklint.errors import UsageError
 from masklint.runtime import audit_function

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from masklint.runtime.subjects.jax_shortcuts import with_shortcuts
+from masklint.runtime.subjects.shortcuts.jax_operations import with_shortcuts
 
 if keras.backend.backend() != "jax":
     pytest.skip("happens on JAX only", allow_module_level=True)

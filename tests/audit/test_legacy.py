@@ -1,17 +1,18 @@
-"""tf_keras, whose rules for masks differ from those of Keras 3."""
+"""Keras 2, whose rules for masks differ from those of Keras 3."""
 
 import os
+from importlib.metadata import version
 
 import numpy as np
 import pytest
-from audit_cases.kit import CLASSES, WIDTH, frames, tags, tokens
+from padded_rows import CLASSES, WIDTH, frames, tags, tokens
 
 import masklint
 from masklint.cli import main
 
 if os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
     pytest.skip("tf_keras has one backend", allow_module_level=True)
-keras = pytest.importorskip("tf_keras")
+keras = pytest.importorskip("keras" if version("keras").startswith("2.") else "tf_keras")
 tf = pytest.importorskip("tensorflow")
 layers = keras.layers
 
@@ -33,6 +34,15 @@ def test_stacked_recurrent_layers_with_dropout_pass():
     lower = layers.LSTM(4, return_sequences=True, dropout=0.3)
     model = stack(layers.Dropout(0.5), layers.GaussianNoise(1), lower, layers.BatchNormalization())
     assert found(model, tokens(), tags()) == []
+
+
+@pytest.mark.parametrize("width", [WIDTH, 60])  # Long rows run as a graph.
+def test_wrapped_recurrent_layers_get_their_mask(width):
+    two_way = layers.Bidirectional(layers.GRU(4))
+    assert found(stack(two_way), tokens(width=width), CLASSES) == []
+    words = [layers.Embedding(30, 4, mask_zero=True), layers.LSTM(4)]
+    nested = keras.Sequential([*map(layers.TimeDistributed, words), layers.GRU(4)])
+    assert found(nested, tokens(width=width).reshape(2, 2, width)) == []
 
 
 def test_flag_as_a_class_attribute_is_lost():
@@ -102,7 +112,7 @@ def test_training_goes_on_as_if_there_had_been_no_audit():
     assert train(audited=True) == train(audited=False)
 
 
-def test_saved_file_is_loaded_with_tf_keras(tmp_path, capsys):
+def test_saved_file_is_loaded_with_keras_2(tmp_path, capsys):
     stack(layers.GlobalMaxPooling1D(name="pool")).save(tmp_path / "old.keras")
     assert main(["audit", str(tmp_path / "old.keras")]) == 1
-    assert "tf_keras" in capsys.readouterr().out
+    assert f"{keras.__version__} on tensorflow" in capsys.readouterr().out

@@ -3,19 +3,9 @@
 import keras
 import numpy as np
 import pytest
-from audit_cases.kit import (
-    WIDTH,
-    Pooling,
-    cross_entropy,
-    embedding,
-    frames,
-    masked_mean,
-    real_steps,
-    step_losses,
-    tags,
-    tokens,
-)
+from audit_cases.kit import Pooling, cross_entropy, embedding, masked_mean, step_losses
 from keras import layers, ops
+from padded_rows import WIDTH, frames, real_steps, tags, tokens
 
 import masklint
 from masklint.errors import UsageError

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from audit_cases.kit import LENGTHS, WIDTH, frames, real_steps, tokens
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from padded_rows import LENGTHS, WIDTH, frames, real_steps, tokens
 
 from masklint.errors import UsageError
 from masklint.runtime.data.axes import with_axes

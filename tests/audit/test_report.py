@@ -9,10 +9,12 @@ from importlib.resources import files
 import keras
 import pytest
 from audit_cases import CASES
-from audit_cases.kit import WIDTH, average, embedding, ids_input, tokens
+from audit_cases.kit import average, embedding, ids_input
 from keras import layers
+from padded_rows import WIDTH, tokens
 
 import masklint
+from masklint.terminal import paragraph
 from masklint.testing import assert_padding_invariant
 
 HOSTILE = "<img src=x onerror=\"document.title='run'\">&amp;\x1b[31m"
@@ -46,7 +48,13 @@ def hostile():
 def test_text(report, reviews_file):
     text = re.sub(r"\d[\d.]*%", "N%", str(report)).replace(report.framework, "Keras")
     text = re.sub(r"source: +\S*reviews.py", "source:   reviews.py", text)
+    text = text.replace(", graph mode", "")  # Not a check on torch.
     assert text + "\n" == reviews_file.with_suffix(".txt").read_text()
+
+
+def test_code_is_not_wrapped():
+    code = "`" + " + ".join(["mask"] * 12) + "`"
+    assert code in paragraph("fix", f"{'word ' * 10}{code}")
 
 
 def test_finding_points_at_the_layers_call(report, reviews_file):

@@ -11,19 +11,9 @@ import keras
 import numpy as np
 import pytest
 from audit_cases import CASES
-from audit_cases.kit import (
-    CLASSES,
-    Transparent,
-    compiled,
-    cross_entropy,
-    embedding,
-    frames,
-    stack,
-    tagger,
-    tags,
-    tokens,
-)
+from audit_cases.kit import Transparent, compiled, cross_entropy, embedding, stack, tagger
 from keras import layers, ops
+from padded_rows import CLASSES, frames, tags, tokens
 
 import masklint
 from masklint.errors import UsageError

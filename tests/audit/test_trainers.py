@@ -3,19 +3,9 @@
 import keras
 import numpy as np
 import pytest
-from audit_cases.kit import (
-    CLASSES,
-    average,
-    compiled,
-    embedding,
-    masked_mean,
-    stack,
-    step_losses,
-    tagger,
-    tags,
-    tokens,
-)
+from audit_cases.kit import average, compiled, embedding, masked_mean, stack, step_losses, tagger
 from keras import layers, ops
+from padded_rows import CLASSES, tags, tokens
 
 import masklint
 

@@ -5,23 +5,18 @@ import numpy as np
 import pytest
 from audit_cases import CASES
 from audit_cases.kit import (
-    CLASSES,
-    WIDTH,
     Transparent,
     average,
     compiled,
     cross_entropy,
     embedding,
-    frames,
     ids_input,
-    real_steps,
     stack,
     step_losses,
     tagger,
-    tags,
-    tokens,
 )
 from keras import layers, ops
+from padded_rows import CLASSES, WIDTH, frames, real_steps, tags, tokens
 
 import masklint
 from masklint.errors import UsageError

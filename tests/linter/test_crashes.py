@@ -58,7 +58,11 @@ def test_a_worker_that_dies(many):
 def test_an_interrupt_leaves_no_worker_behind(many):
     script = WITH_WORKERS.format("print(flush=True); time.sleep(60)")
     run = subprocess.Popen(
-        [sys.executable, "-c", script], stdout=subprocess.PIPE, start_new_session=True
+        [sys.executable, "-c", script],
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        # A test run in a shell's background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     run.stdout.readline()
     os.killpg(run.pid, signal.SIGINT)

@@ -51,8 +51,9 @@ def _experiments(lab: Lab) -> Iterator[Experiment]:
     yield from map(lab.mixing if is_ragged else lab.unpadding, lab.padded_rows)
 
 
-def _repadded(lab: Lab) -> set[object]:
-    run = lab.unpadded(0)
+def _repadded(lab: Lab, row: int = 0) -> set[object]:
+    """The calls that do not run on this row without its padding."""
+    run = lab.unpadded(row)
     run.trace(lab.subject.modes[0])
     return set(run.repadder.repadded) if run.repadder else set()
 
@@ -120,7 +121,9 @@ def has_right_mask(case: Case, key: SnapshotKey, mended: Lab) -> bool:
         state = comparison.mask_state(snapshot)
         if state != "right" and (state != "none" or comparison.is_sequence(snapshot)):
             return False
-    return True
+    # A mask that fits one length only would stop a crash too, and look right at that length.
+    is_crash = case.symptom.failure is not None and case.comparison is None
+    return not (is_crash and any(_repadded(mended, row) for row in mended.padded_rows))
 
 
 def keeps_unpadded_results(case: Case, mended: Lab) -> bool:
@@ -128,7 +131,7 @@ def keeps_unpadded_results(case: Case, mended: Lab) -> bool:
     symptom, lab = case.symptom, case.lab
     if symptom.kind == "adapted on padding":
         return True  # Its statistics are the fault.
-    tolerance = 3 * lab.unpadding().precision.tolerance
+    tolerance = 3 * mended.unpadding().precision.tolerance
     for row in lab.rows:
         try:
             before = _reference(case, row)

@@ -279,8 +279,10 @@ def stand_in(case: Case, call: Call) -> Iterator[Cure]:
             axis = f"axis={tuple(range(1, source.rank))}"
             index = f"[...{', None' * (len(given.shape) - source.rank)}]".replace("[...]", "")
             real = ops("cast", source.code + index, "x.dtype")
-            code = f"{ops('sum', f'x * {real}', axis)} / {ops('sum', real, axis)}"
-            advice = f"replace {_located(case, call)} with `{code}`, where `x` is its input"
+            mean = f"{ops('sum', 'x * real', axis)} / {ops('sum', 'real', axis)}"
+            names = f"`x` is its input, `real` is `{real}`"
+            advice = f"replace {_located(case, call)} with `{mean}`, where {names}"
+            code = f"(lambda real: {mean})({real})"
             yield _cure(case, advice, Wiring(call.key, instead=code, x=given.index), source)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from masklint.runtime.data.batch import Array
-from masklint.runtime.subjects.jax_shortcuts import with_shortcuts
+from masklint.runtime.subjects.shortcuts.jax_operations import with_shortcuts
 
 Tensor = Any  # Of whichever library is in use.
 

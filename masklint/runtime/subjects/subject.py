@@ -194,6 +194,8 @@ class Subject(ABC):
             try:
                 yield
             except Exception as error:
+                # TensorFlow logs an error for each half-used array that these frames let go of.
+                traceback.clear_frames(error.__traceback__)
                 raise RunFailed(error, tracer) from error
 
 

@@ -10,6 +10,7 @@ import sys
 import traceback
 import zipfile
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -150,7 +151,9 @@ def _load_saved(path: Path, modules: list[ModuleType]) -> Any:
             version = str(json.loads(archive.read("metadata.json"))["keras_version"])
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, OSError) as error:
         raise UsageError(f"{path} is not a Keras model file") from error
-    keras = import_keras("tf_keras" if version.startswith("2.") else "keras")
+    # Keras 2 goes by the name `tf_keras` only where Keras 3 is installed.
+    is_legacy = version.startswith("2.") and not metadata.version("keras").startswith("2.")
+    keras = import_keras("tf_keras" if is_legacy else "keras")
     if keras.__version__.startswith("3."):
         importlib.import_module("masklint.layers")  # A repaired model holds them.
     # Only what the named modules define: the file must not get at everything they import.

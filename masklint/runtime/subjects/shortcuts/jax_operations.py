@@ -72,7 +72,7 @@ def _formulas() -> Iterator[tuple[str, Callable[..., Any]]]:
         yield names[0], lambda *xs, _f=function, **_: _f(*xs)
     for name, function in _REDUCTIONS.items():
         yield f"reduce_{name}", lambda x, *, axes, _f=function, **_: _f(x, axis=tuple(axes))
-    yield from {
+    others: dict[str, Callable[..., Any]] = {
         "broadcast_in_dim": _broadcast,
         "concatenate": lambda *xs, dimension: np.concatenate(xs, dimension),
         "convert_element_type": _convert,
@@ -90,7 +90,8 @@ def _formulas() -> Iterator[tuple[str, Callable[..., Any]]]:
         "slice": _slice,
         "squeeze": lambda x, **_: x,
         "transpose": lambda x, *, permutation: x.transpose(permutation),
-    }.items()
+    }
+    yield from others.items()
 
 
 @cache

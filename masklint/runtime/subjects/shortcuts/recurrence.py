@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -73,4 +74,6 @@ class Recurrence:
             real = tf.ones(steps.shape[:2], "bool") if mask is None else tf.cast(mask, "bool")
             return self._graphs[key](real, steps, *states)
 
+        # Keras 2's wrappers hand a mask only to a `call` whose own signature names it.
+        vars(call)["__signature__"] = inspect.signature(original)
         return call
