@@ -54,10 +54,11 @@ from collections.abc import Iterator
 from masklint.analysis.facts.events import LayerCall, Wiring
 from masklint.analysis.facts.origins import Padding
 from masklint.analysis.facts.sites import Site
-from masklint.analysis.facts.tensors import Mixing, Unmasked, Way
+from masklint.analysis.facts.tensors import UNMASKED, Mixing, Unmasked, Way
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.facts.values import Builtin
 from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding
+from masklint.analysis.keras.table import LAYERS, Job
 from masklint.finding import Finding, Note
 
 ACROSS_FILES = True
@@ -73,15 +74,20 @@ def check(trace: Trace) -> Iterator[Report]:
             yield Witness(layer.site.span, Excuse.FULL)
     found = []
     for entry, mixings in trace.unmasked_entries.items():
-        inputs = {source for mixing in mixings for source in mixing.operand.inputs}
+        earlier = [one for mixing in mixings for one in mixing.operand.dependence.mixings]
+        inputs = {source for mixing in mixings + earlier for source in mixing.operand.inputs}
         models = {id(model) for model in trace.all(Wiring) if model.inputs & inputs}
         if report := _seen(entry, mixings) or _likely(trace, entry, mixings):
-            found.append((report, models))
-    reported: set[int] = set()
-    for report, models in sorted(found, key=lambda pair: _rank(pair[0])):
-        if not models & reported:  # A model with several inputs is reported at the worst of them.
-            reported |= set() if isinstance(report, Witness) else models
+            found.append((report, entry, models))
+    reported: dict[int, Report] = {}
+    for report, entry, models in sorted(found, key=lambda one: _rank(one[0])):
+        # A model with several inputs is reported at the worst of them.
+        worse = [reported[model] for model in models if model in reported]
+        if not worse:
+            reported |= {} if isinstance(report, Witness) else dict.fromkeys(models, report)
             yield report
+        elif any(isinstance(one, Finding) for one in worse):
+            yield Witness(entry.span, Excuse.FULL)
 
 
 def _rank(report: Report) -> int:
@@ -90,12 +96,12 @@ def _rank(report: Report) -> int:
 
 def _seen(entry: Site, mixings: list[Mixing]) -> Report | None:
     # What a model is trained on decides. One text that is padded to be scored later does not.
-    is_trained = any(source.is_trained for one in mixings for source in one.operand.inputs)
+    trained = [one for one in mixings if any(source.is_trained for source in one.operand.inputs)]
     pairs = [
         (mixing, padding)
-        for mixing in mixings
+        for mixing in trained or mixings
         for padding in mixing.operand.paddings
-        if padding.use == "train" or not is_trained or padding.is_in_model
+        if padding.use == "train" or not trained or padding.is_in_model
     ]
     harmful = [
         (mixing, padding) for mixing, padding in pairs if mixing.meets_padding_on(padding.side)
@@ -109,35 +115,33 @@ def _seen(entry: Site, mixings: list[Mixing]) -> Report | None:
 
 def _is_error(mixing: Mixing, padding: Padding) -> bool:
     is_counted = mixing.by == "the loss" or mixing.operand.content.is_cost
-    return padding.is_certain and (padding.side == "right" or is_counted)
+    is_certain = padding.is_certain and mixing.entry is not None and mixing.entry.is_certain
+    return is_certain and (padding.side == "right" or is_counted)
 
 
 def _likely(trace: Trace, entry: Site, mixings: list[Mixing]) -> Suspicion | None:
     """Ids are nearly always padded. Frames may come in windows of one length."""
-    state = mixings[0].operand.attached
-    is_ids = isinstance(state, Unmasked) and state.layer == "Embedding"
-    if not is_ids and trace.may_have_keras_masks(trace.module):
-        return None  # It may well be a part of a model that makes its mask further up.
-    telling = [
-        one
-        for one in mixings
-        if one.by
-        and (
-            is_ids
-            or one.way in (Way.RECURRENCE, Way.SOFTMAX)
-            or ("Pool" in one.by and one.takes_mask)
-        )
-    ]
-    fed = {
-        padding.site.span
-        for one in trace.mixings
-        for padding in one.operand.paddings
-        if padding.use == "train"
-    }
+    layer = (mixings[0].entry or UNMASKED).layer
+    inputs = {source for mixing in mixings for source in mixing.operand.inputs}
+    trained = [one for model in trace.all(Wiring) for one in model.inputs if one.is_trained]
+    if trained and not any(one.is_trained for own in inputs for one in (own, *own.stands_for)):
+        return None  # The code trains other models, and only shows or reuses this one.
+    if layer == "RepeatVector":  # Its steps are all alike, so only labels can be padded.
+        mixings = [one for one in mixings if one.by == "the loss"]
+    elif layer != "Embedding":
+        is_taken = any(one.paddings for one in trained)  # It is seen to go to another model.
+        if is_taken or trace.may_have_keras_masks(trace.module):
+            return None  # In the second case it may be a part of a model that has a mask.
+        mixings = [
+            one
+            for one in mixings
+            if one.way in (Way.RECURRENCE, Way.SOFTMAX) or ("Pool" in one.by and one.takes_mask)
+        ]
     for nearby in trace.nearby_paddings:
-        is_taken = not is_ids and nearby.note.span in fed  # It is seen to go to another model.
-        mixing = next((one for one in telling if one.meets_padding_on(nearby.side)), None)
-        if mixing and not (nearby.is_for_one_row or is_taken):
+        mixing = next(
+            (one for one in mixings if one.by and one.meets_padding_on(nearby.side)), None
+        )
+        if mixing and not nearby.is_for_one_row:
             return Suspicion(_finding(entry, mixing, nearby.note, None, False))
     return None
 
@@ -145,10 +149,14 @@ def _likely(trace: Trace, entry: Site, mixings: list[Mixing]) -> Suspicion | Non
 def _finding(
     entry: Site, mixing: Mixing, note: Note, padding: Padding | None, is_error: bool
 ) -> Finding:
-    state, value = mixing.operand.attached, padding.value if padding else None
-    layer = state.layer if isinstance(state, Unmasked) else ""
+    layer, value = (mixing.entry or UNMASKED).layer, padding.value if padding else None
     if layer == "RepeatVector":
         advice = "Mask the loss by its labels, with `ignore_class` or `masklint.losses`."
+    elif layer in LAYERS and LAYERS[layer].job is Job.IMAGE:
+        advice = (
+            "This layer passes no mask on. Make one from the rows' lengths, and hand it to the "
+            "later layers with `mask=`. Give a CTC loss the true lengths too."
+        )
     elif layer != "Embedding":
         given = "" if value == 0 else f"mask_value={'...' if value is None else value}"
         advice = f"Put `Masking({given})` before this layer, with the value that you pad with."
@@ -158,6 +166,8 @@ def _finding(
         advice = (
             "Pad with id 0, keep that id for padding only, and give this layer `mask_zero=True`."
         )
+    if mixing.by and not mixing.takes_mask:
+        advice += f" `{mixing.by}` ignores masks, so it needs a change too. {mixing.way.cure}"
     reaches = "reaches" if padding and padding.is_certain else "probably reaches"
     effect = "counts the padded steps" if mixing.by == "the loss" else "reads the padding as data"
     return finding(

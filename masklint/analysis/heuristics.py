@@ -115,6 +115,13 @@ def is_length(name: str) -> bool:
     return not _LENGTH.isdisjoint(words) or words[-2:] in (("num", "steps"), ("n", "steps"))
 
 
+def is_longest(name: str) -> bool:
+    """Whether it names the length that rows are padded to, as `max_source_length` does."""
+    words = words_of(name)
+    has_steps = is_length(name) or not {"frames", "timesteps", "steps", "seq"}.isdisjoint(words)
+    return has_steps and any(word.startswith("max") for word in words)
+
+
 def is_about_images(vocabulary: set[str]) -> bool:
     return "data_format" in vocabulary or any(_IMAGE.intersection(words_of(w)) for w in vocabulary)
 

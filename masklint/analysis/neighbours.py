@@ -6,29 +6,22 @@ program pads some data is then the only link, and makes a finding likely rather 
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
-from masklint.analysis.facts.origins import Side
 from masklint.analysis.index.outline import Import, Module
 from masklint.analysis.index.project import Project
+from masklint.analysis.keras.implied import implied_versions
 from masklint.analysis.keras.table import LAYERS, Job
-from masklint.analysis.operations.registry import OPERATIONS, PADS
-from masklint.finding import Note
+from masklint.analysis.paddings import PADDERS, may_pad, paddings_in
+from masklint.analysis.paddings import NearbyPadding as NearbyPadding
+from masklint.sources.releases import ALL_VERSIONS, KERAS_2
 
 _MAX_FILES = 12
 _MAX_ASKED = 500
-_PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "TextVectorization"]
-_BY_HAND = (
-    r"\] *\* *(?:\(|\w*pad|\w+ *\+)|\+=? *\[[^\]\n]*\] *\*|\.pad\("
-    r"|:[^\]\n]*(?:len\(|shape\[0).*\] *= *\w|-len\(.*\] *= *\w"
-    r"|padding *= *(?:True|.max_len|.longest)"
-)
 _IMPORT = re.compile(r"(?m)^ *(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
 _TRAINS = (".fit(", ".fit_generator(", ".train_on_batch(", "GradientTape", "tuner.search(")
 _FEEDING_WORDS = ("fit", "fit_generator", "train_on_batch", "GradientTape", "predict", "tuner")
@@ -37,14 +30,9 @@ _MAY_MEET_PADDING = [f"{name}(" for name, one in LAYERS.items() if one.job not i
 _BUILDS_MODEL = re.compile(r"\b(Embedding|LSTM|GRU|Conv1D)\(")
 _READS = r"\b(loads?|loadtxt|open|read_pickle|read_csv|File)\("
 _WRITES = r"\b(dump|save(z|z_compressed|txt)?|to_pickle|to_csv|write|create_dataset)\("
+_WRITING_WORDS = ("pad_sequences", "save", "savez", "savez_compressed", "dump", "create_dataset")
+_DATA_FILE = r"""[/"']([\w-]+)[\w.-]*\.(?:np[yz]|pkl|pickle|h5|hdf5|data)["']"""
 _SAVED = r"""[/"']([\w.-]+\.(?:keras|h5|hdf5))["']"""
-_SIDES: dict[object, Side] = {"pre": "left", "post": "right"}
-
-
-class NearbyPadding(NamedTuple):
-    note: Note
-    side: Side | None
-    is_for_one_row: bool = False  # As when one text is prepared for `predict`.
 
 
 class Neighbours:
@@ -122,7 +110,7 @@ class Neighbours:
         return False
 
     def may_pad(self, module: Module) -> bool:
-        return any(name in module.source.code for name in _PADDERS)
+        return any(name in module.source.code for name in PADDERS)
 
     def _feeds(self, path: str) -> bool:
         """Whether it trains a model, or pads data and asks one. Tests seldom use real data."""
@@ -130,7 +118,7 @@ class Neighbours:
         if not any(map(code.__contains__, (*_TRAINS, ".predict("))) or _is_test(path):
             return False
         code = _without_docstrings(code)
-        asks = ".predict(" in code and any(map(code.__contains__, ("pad", *_PADDERS)))
+        asks = ".predict(" in code and any(map(code.__contains__, ("pad", *PADDERS)))
         return asks or any(map(code.__contains__, _TRAINS))
 
     def _may_be_in_a_program(self) -> bool:
@@ -140,8 +128,11 @@ class Neighbours:
         feeders = [path for path in found if not _is_test(path)]
         if own in feeders or len(found) >= _MAX_ASKED or len(feeders) > 3 * _MAX_FILES or not found:
             return True
-        name = _module_name(own)
-        return any(name in project.code_at(path) and self._feeds(path) for path in feeders)
+        names = (_module_name(own), f".{os.path.basename(os.path.dirname(own))} import")
+        return any(
+            any(map(project.code_at(path).__contains__, names)) and self._feeds(path)
+            for path in feeders
+        )
 
     @cached_property
     def _program(self) -> list[str]:
@@ -149,6 +140,10 @@ class Neighbours:
         own = self._module.path
         paths = [own, *self._importers_of(own)] if self._may_be_in_a_program() else []
         feeders = list(filter(self._feeds, paths))
+        if not feeders:  # A package's `__init__` or a factory may stand between the two.
+            further = [one for path in paths[1:3] for one in self._importers_of(path)]
+            feeders = list(filter(self._feeds, further))
+            paths += feeders
         if not feeders and ".compile(" in self._project.code_at(own):  # A helper may call `fit`.
             paths = paths or [own]
             feeders = [own] * any(map(self._feeds, dict.fromkeys(self._imports_of(own))))
@@ -183,14 +178,29 @@ class Neighbours:
         found = self._paddings_of(paths, by_hand_too=True)
         if any(not one.is_for_one_row for one in found):
             return found
-        if any(re.search(_READS, self._project.code_at(one)) for one in paths):
-            # A script beside this one may pad the data and save it.
-            folder = os.path.dirname(self._module.path)
-            for path in self._mentioning("pad_sequences"):
-                code = self._project.code_at(path) if os.path.dirname(path) == folder else ""
-                if re.search(_WRITES, code) and not _BUILDS_MODEL.search(code):
-                    found += self._paddings_of([path], by_hand_too=False)
+        # Another script may pad the data and save it.
+        for path in self._writers_for(paths):
+            found += self._paddings_of([path, *self._imports_of(path)], by_hand_too=True)
         return found
+
+    def _writers_for(self, paths: list[str]) -> Iterator[str]:
+        """The scripts that save a file which a program reads, or that pad and save beside it."""
+        read = "".join(map(self._project.code_at, paths))
+        if not re.search(_READS, read):
+            return
+        folder, names = os.path.dirname(self._module.path), set(re.findall(_DATA_FILE, read))
+        candidates = (path for word in _WRITING_WORDS for path in self._mentioning(word))
+        for path in dict.fromkeys(candidates):
+            code = self._project.code_at(path)
+            is_beside = os.path.dirname(path) == folder and "pad_sequences" in code
+            is_linked = is_beside or not names.isdisjoint(re.findall(_DATA_FILE, code))
+            if is_linked and re.search(_WRITES, code) and not _BUILDS_MODEL.search(code):
+                yield path
+
+    @cached_property
+    def is_on_keras_2(self) -> bool:
+        """Whether every file that uses this one, and tells a version, runs only on Keras 2."""
+        return set(map(implied_versions, self.importers)) - {ALL_VERSIONS} == {KERAS_2}
 
     def paddings_after_loading(self) -> list[NearbyPadding]:
         """How data is padded by the code that loads a model which this program saves."""
@@ -210,16 +220,9 @@ class Neighbours:
     def _paddings_of(self, paths: list[str], by_hand_too: bool) -> list[NearbyPadding]:
         found: list[NearbyPadding] = []
         for path in dict.fromkeys(paths):
-            code = self._project.code_at(path)
-            patterns = [rf"{name}\(" for name in _PADDERS if name in code] + [
-                _BY_HAND
-            ] * by_hand_too
-            if patterns and re.search("|".join(patterns), code):
-                found += (
-                    one
-                    for module in self._parsed([path])
-                    for one in _paddings_in(module, "|".join(patterns))
-                )
+            if may_pad(self._project.code_at(path), by_hand_too):
+                for module in self._parsed([path]):
+                    found += paddings_in(module, by_hand_too)
         return found
 
 
@@ -234,96 +237,3 @@ def _is_test(path: str) -> bool:
 
 def _without_docstrings(code: str) -> str:
     return "".join(code.split('"""')[::2])
-
-
-def _paddings_in(module: Module, pattern: str) -> Iterator[NearbyPadding]:
-    code = module.source.code
-    lines = {code.count("\n", 0, found.start()) + 1 for found in re.finditer(pattern, code)}
-    pending: list[ast.AST] = [module.source.tree]
-    while pending and lines:
-        node = pending.pop()
-        if isinstance(node, ast.expr | ast.stmt):
-            if lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1)):
-                continue
-            padding = _as_padding(node, code)
-            if padding:
-                note = Note(module.path, module.source.span_of(node), "the data is padded here")
-                yield NearbyPadding(note, *padding)
-                continue
-        pending += reversed(list(ast.iter_child_nodes(node)))
-
-
-def _as_padding(node: ast.AST, code: str) -> tuple[Side | None, bool] | None:
-    if isinstance(node, ast.Call):
-        name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        options = {
-            one.arg: getattr(one.value, "value", None)
-            if isinstance(one.value, ast.Constant)
-            else None
-            for one in node.keywords
-        }
-        if name == "pad_sequences":
-            is_one_row = (
-                bool(node.args)
-                and isinstance(node.args[0], ast.List)
-                and len(node.args[0].elts) == 1
-            )
-            return _SIDES.get(options.get("padding", "pre")), is_one_row
-        if name == "TextVectorization":
-            return (
-                ("right", False)
-                if options.get("output_mode", "int") == "int" and not options.get("ragged")
-                else None
-            )
-        if name == "to_tensor":
-            return ("right", False) if not node.args else None
-        if name in _PADDERS or (
-            options.get("padding") in (True, "max_length", "longest")
-            and options.get("return_tensors") != "pt"
-        ):
-            return "right", False
-        if (name == "extend" and node.args and _is_filler(node.args[0], code)) or (
-            name == "pad" and len(node.args) > 1 and _makes_up_length(node.args[1])
-        ):
-            return "right" if name == "extend" else None, False
-    elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        if _is_filler(node.left, code) != _is_filler(node.right, code):
-            return "left" if _is_filler(node.left, code) else "right", False
-    elif isinstance(node, ast.AugAssign) and _is_filler(node.value, code):
-        return "right", False
-    elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript):
-        # As in `batch[row, : len(steps)] = steps`.
-        parts = target.slice.elts if isinstance(target.slice, ast.Tuple) else []
-        if (
-            len(parts) > 1
-            and not isinstance(parts[0], ast.Slice)
-            and isinstance(steps := parts[1], ast.Slice)
-        ):
-            bound = steps.upper or steps.lower
-            if bound and re.search(r"\blen\(|shape\[0\]", ast.unparse(bound)):
-                return "right" if steps.upper else "left", False
-    return None
-
-
-def _is_filler(node: ast.AST, code: str) -> bool:
-    """`[value] * (length - len(row))`"""
-    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)):
-        return False
-    items, count = (
-        (node.left, node.right) if isinstance(node.left, ast.List) else (node.right, node.left)
-    )
-    is_named = isinstance(count, ast.Name) and (
-        "pad" in count.id.lower() or bool(re.search(rf"\b{count.id} *= *[^\n]*- *\(?len\(", code))
-    )
-    return (
-        isinstance(items, ast.List)
-        and len(items.elts) == 1
-        and (is_named or _makes_up_length(count))
-    )
-
-
-def _makes_up_length(node: ast.AST) -> bool:
-    differences = (
-        one for one in ast.walk(node) if isinstance(one, ast.BinOp) and isinstance(one.op, ast.Sub)
-    )
-    return any(re.search(r"len|shape\b.*\[0\]", ast.unparse(one.right)) for one in differences)

@@ -60,6 +60,14 @@ def test_a_pooling_layer_never_gets_the_flag(project):
     )
 
 
+def test_a_fix_that_needs_masklint_at_run_time_says_so(project):
+    stack = "layers.Masking(), layers.Conv1D(4, 1), layers.GRU(4)"
+    path = project.write("net.py", f"from keras import Sequential, layers\nSequential([{stack}])\n")
+    assert "needs masklint to run" in project.run("check").out
+    assert project.run(*FIX).status == 0
+    assert "import masklint.layers  # The model now needs masklint to run" in path.read_text()
+
+
 def test_permissions_and_links_are_kept(project):
     target = project.write("elsewhere/loss.py", project.LOSS)
     target.chmod(0o751)

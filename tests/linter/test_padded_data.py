@@ -30,18 +30,92 @@ def test_data_is_followed_through_three_files_whichever_is_named(project):
     assert project.codes("net.py") == []  # The cache has noticed.
 
 
-@pytest.mark.parametrize(
-    "padding",
-    [
-        "row + [0] * (width - len(row))",
-        "[0] * missing + row",
-        "np.pad(row, (0, width - len(row)))",
-    ],
-)
-def test_padding_by_hand_is_a_warning(project, padding):
-    helper = f"def fill(row, width):\n    missing = width - len(row)\n    return {padding}\n"
+BY_HAND = {
+    "return row + [0] * (width - len(row))": "right",
+    "return [0] * missing + row": "left",
+    "return row + [0 for _ in range(missing)]": "right",
+    "blanks = [PAD for _ in range(missing)]; return blanks + row": "left",
+    "row += [0] * missing": "right",
+    "row.extend([PAD] * missing)": "right",
+    "while len(row) < width: row.append(np.zeros(3))": "right",
+    "for _ in range(len(row), width): row.insert(0, 0)": "left",
+    "return np.pad(row, (0, width - len(row)))": "right",
+    "return np.pad(row, ((missing, 0), (0, 0)))": "left",
+    "return np.vstack([row, np.zeros((width - row.shape[0], 3))])": "right",
+    "zeros = np.zeros((missing, 3)); return np.concatenate((zeros, row))": "left",
+    "batch[0, : len(row)] = row": "right",
+    "return np.zeros((len(row), max_source_length, 3))": "right",
+    "return np.zeros((len(row), maxlen)), [row[i : i + maxlen] for i in range(9)]": None,
+    "return row + [row[i] for i in range(missing)]": None,
+    "while len(row) < width: row.append(draw())": None,
+    "return [0] * width + [1] * width": None,
+}
+
+
+@pytest.mark.parametrize(("padding", "side"), BY_HAND.items())
+def test_padding_by_hand_is_a_warning(project, padding, side):
+    helper = f"def fill(row, width):\n    missing = width - len(row)\n    {padding}\n"
     script = f"{HEAD}{helper}model = {MODEL}\nmodel.fit(table['x'], y)\n"
-    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")]
+    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")] * bool(side)
+    # The steps of a forward RNN read only the padding that comes before them.
+    forward = script.replace("LSTM(4)", "LSTM(4, return_sequences=True)")
+    assert bool(found(project, {"train.py": forward})) == (side == "left")
+
+
+@pytest.mark.parametrize(("name", "count"), [("rows", 1), ("other", 0)])
+def test_padding_by_hand_in_another_script_is_linked_by_the_saved_file(project, name, count):
+    files = {
+        "tools/fill.py": "def fill(row):\n    return row + [0] * (9 - len(row))\n",
+        "tools/prepare.py": f"from fill import fill\nnp.save('data/{name}.npy', map(fill, rows))\n",
+        "train.py": f"{HEAD}model = {MODEL}\nmodel.fit(np.load('data/rows.npy'), y)\n",
+    }
+    assert found(project, files) == [("train.py", "MSK303", "warning")] * count
+
+
+FUNCTIONAL = "ids = keras.Input((None,))\n{}\nmodel = keras.Model(ids, x)"
+HUB = "x = keras_hub.layers.TokenAndPositionEmbedding(9, 9, 4{})(ids)\nx = {}"
+BLOCK_OF_HUB = "keras_hub.layers.TransformerEncoder(4, 2)"
+WIRINGS = {
+    "x = layers.GRU(4)(unknown(layers.Embedding(9, 4)(ids)))": ["warning"],
+    "x = layers.GRU(4)(unknown(ids))": [],
+    "x = layers.GRU(4)(layers.Embedding(9, 4)(ids))\nx = unknown(x, ops.shape(x)[0])": ["error"],
+    "x = layers.GRU(4)(layers.TimeDistributed(layers.Embedding(9, 4))(ids))": ["error"],
+    "x = layers.GRU(4)(layers.TimeDistributed(layers.Embedding(9, 4, mask_zero=True))(ids))": [],
+    "text = keras.Sequential([layers.Embedding(9, 4)])\n"
+    "ids, x = text.input, layers.GRU(4)(text.output)": ["error"],
+    "steps = keras.Input((None, 4))\nblock = keras.Model(steps, layers.GRU(4)(steps))\n"
+    "x = block(layers.Embedding(9, 4)(ids))": ["error"],
+    HUB.format("", f"{BLOCK_OF_HUB}(x)"): ["error"],
+    HUB.format(", mask_zero=True", f"{BLOCK_OF_HUB}(x)"): [],
+    HUB.format("", f"{BLOCK_OF_HUB}(x, padding_mask=given)"): [],
+}
+
+
+@pytest.mark.parametrize(("wiring", "severities"), WIRINGS.items())
+def test_the_steps_are_followed_through_other_layers_and_models(project, wiring, severities):
+    script = f"{HEAD}import keras_hub\n{FUNCTIONAL.format(wiring)}\nmodel.fit({PADDED}, y)\n"
+    project.write("train.py", script)
+    findings = project.findings()
+    assert [one["severity"] for one in findings] == severities
+    assert all("Embedding" in script.splitlines()[one["line"] - 1] for one in findings)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [f"shown = {MODEL}", "keras.Sequential([layers.GRU(4)]).fit(windows, y)"],
+)
+def test_a_model_beside_the_one_that_gets_the_padded_data_is_not_reported(project, other):
+    script = f"{HEAD}{MODEL}.fit({PADDED}, y, validation_data={PADDED})\n{other}\n"
+    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "error")]
+
+
+def test_a_model_is_found_behind_its_package(project):
+    files = {
+        "app/nets/plain.py": NET,
+        "app/nets/__init__.py": "from .plain import build\n",
+        "train.py": f"{HEAD}from app.nets import build\nbuild().fit({PADDED}, y)\n",
+    }
+    assert found(project, files) == [("app/nets/plain.py", "MSK303", "error")]
 
 
 @pytest.mark.parametrize("saving", ["np.save('x.npy', x)", "open('x.txt', 'w').write(str(x))"])
@@ -124,6 +198,17 @@ def test_code_that_only_runs_on_keras_2_gets_no_word_of_keras_3(project, line, c
         f"import keras\nfrom keras import layers\nmodel = keras.Sequential([{stack}])\n{line}\n"
     )
     assert [code for _, code, _ in found(project, {"net.py": script})] == codes
+
+
+@pytest.mark.parametrize(("line", "codes"), [("", ["MSK301"]), ("loss.reset_states()", [])])
+def test_the_script_that_trains_a_model_tells_its_keras_too(project, line, codes):
+    stack = "layers.Masking(), layers.GRU(4, return_sequences=True), layers.GRU(4)"
+    head = "import keras\nfrom keras import layers\n"
+    files = {
+        "net.py": f"{head}def build():\n    return keras.Sequential([{stack}])\n",
+        "train.py": f"{head}from net import build\nbuild().fit({PADDED}, y)\n{line}\n",
+    }
+    assert [code for _, code, _ in found(project, files)] == codes
 
 
 def test_steps_that_are_laid_out_as_rows_are_not_mixed(project):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from masklint.analysis.edits.expressions import built, code_of, replacing
+from masklint.analysis.edits.expressions import built, replacing
 from masklint.analysis.facts.events import LayerCall
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.trace import Trace
@@ -50,13 +50,13 @@ def swapped(trace: Trace, layer: Builtin | None) -> Fix | None:
     if imports is None or name.text.rpartition(".")[2] != layer.name:
         return None
     edit = replacing(name, built(f"masklint.layers.{layer.name}"))
-    return Fix(f"Use `masklint.layers.{layer.name}`", (*imports, edit))
+    return Fix(
+        f"Use `masklint.layers.{layer.name}`, and need masklint at run time", (*imports, edit)
+    )
 
 
 def _import_of_layers(module: Module) -> tuple[Edit, ...] | None:
     """The edit that imports them, none if the file does already, or None if it cannot."""
-    import libcst as cst
-
     bindings = module.bindings.get("masklint", [])
     if not all(isinstance(one, Import) and one.parts == ("masklint",) for one in bindings):
         return None
@@ -72,5 +72,5 @@ def _import_of_layers(module: Module) -> tuple[Edit, ...] | None:
     if anchor is None or anchor.end_lineno is None:
         return None
     end = len(module.source.lines[anchor.end_lineno - 1])
-    line = code_of(cst.parse_statement("import masklint.layers")).rstrip()
+    line = "import masklint.layers  # The model now needs masklint to run and to load."
     return (Edit(module.source.span(anchor.end_lineno, end, anchor.end_lineno, end), f"\n{line}"),)

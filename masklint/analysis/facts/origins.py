@@ -31,6 +31,7 @@ class Input:
         self.picks_steps = False  # It is used as an index, as the lengths of rows would be.
         self.may_be_masked = False  # A nested model's input that is given a masked tensor.
         self.stands_for: set[Input] = set()  # The outer inputs that a nested model is given.
+        self.entered_at: tuple[Site, str] | None = None  # The outer model's first layer, if any.
         self._parts: dict[object, Input] = {}
 
     @property

@@ -89,9 +89,10 @@ class Scale(NamedTuple):
     counted: Mask | None = None  # It is the number, or the share, of real positions.
 
     def join(self, other: Scale) -> Scale:
+        is_one_number = all(one and one.axis is None for one in (self.total, other.total))
         return Scale(
             self.power if self.power == other.power else self.power or other.power or None,
-            self.total if self.total is other.total else None,
+            self.total if self.total is other.total or is_one_number else None,
             self.counted or other.counted,
         )
 
@@ -124,6 +125,7 @@ class Unmasked(NamedTuple):
 
     site: Site | None = None
     layer: str = ""
+    is_certain: bool = True  # False once it has passed through a layer that is not known.
 
 
 UNMASKED = Unmasked()
@@ -313,6 +315,17 @@ class Mixing:
     @property
     def name(self) -> str:
         return self.by or f"a {self.way.value} over time"
+
+    @property
+    def entry(self) -> Unmasked | None:
+        """Where its steps could have been given a mask. For a nested model that is further out."""
+        state = self.operand.attached
+        if not isinstance(state, Unmasked):
+            return None
+        outer = [one.entered_at for one in self.operand.inputs if one.entered_at]
+        if not outer or state.layer == "Embedding":
+            return state
+        return Unmasked(*min(outer, key=lambda one: one[0].node.lineno), state.is_certain)
 
     @property
     def is_local(self) -> bool:

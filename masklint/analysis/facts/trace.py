@@ -18,7 +18,6 @@ from masklint.analysis.facts.tensors import (
     Fate,
     Mixing,
     Tensor,
-    Unmasked,
     Way,
 )
 from masklint.analysis.facts.values import Builtin, Value, tensors_in
@@ -27,7 +26,7 @@ from masklint.analysis.index.classes import Lineage
 from masklint.analysis.index.outline import Function, Module, Scope
 from masklint.analysis.index.project import Project
 from masklint.analysis.keras.table import LAYERS, Job
-from masklint.analysis.neighbours import NearbyPadding
+from masklint.analysis.paddings import NearbyPadding
 from masklint.finding import Note
 from masklint.sources.releases import Keras, Versions
 
@@ -123,8 +122,8 @@ class Trace:
         ]
         entries: dict[object, tuple[Site, list[Mixing]]] = {}
         for mixing in self.mixings:
-            state, inputs = mixing.operand.attached, mixing.operand.inputs
-            if not (isinstance(state, Unmasked) and state.site and self.is_here(state.site)):
+            state, inputs = mixing.entry, mixing.operand.inputs
+            if not (state and state.site and self.is_here(state.site)):
                 continue
             is_cared_for = (
                 mixing.operand.dependence.masks - self._keras_masks

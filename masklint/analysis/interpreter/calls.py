@@ -39,7 +39,14 @@ from masklint.analysis.interpreter.functions import Functions
 from masklint.analysis.keras import custom, models
 from masklint.analysis.keras.exact import apply_exact
 from masklint.analysis.keras.layers import apply_builtin
-from masklint.analysis.keras.table import DROP_INS, LAYERS, MERGE_FUNCTIONS, OUR_OWN, Job
+from masklint.analysis.keras.table import (
+    DROP_INS,
+    HUB_LAYERS,
+    LAYERS,
+    MERGE_FUNCTIONS,
+    OUR_OWN,
+    Job,
+)
 from masklint.analysis.operations import losses, masks
 from masklint.analysis.operations.data import element_of, tokenized
 from masklint.analysis.operations.elementwise import shape_of
@@ -69,7 +76,10 @@ class Interpreter(Functions):
             found = owner.get(name)
         elif isinstance(owner, Builtin) and name in ("input", "inputs", "output", "layers"):
             owner.is_altered |= name == "layers"
-            return UNKNOWN
+            if owner.is_altered or owner.name not in ("Sequential", "Model"):
+                return UNKNOWN
+            models.wire(self, owner, site)
+            return owner.model.output if name == "output" else owner.model.inputs or UNKNOWN
         else:
             found = _tensor_attribute(as_tensor(owner), name, site)
         return named(found, name, site)
@@ -207,7 +217,9 @@ class Interpreter(Functions):
             site.context.conditions -= 1
             return join_all(results)
         if isinstance(callee, Package) and arguments.all:  # A library that is not known here.
-            name = os.path.basename(callee.paths[0])
+            *_, library, area, name = ("", "", *callee.paths[0].split(os.sep))
+            if library in ("keras_hub", "keras_nlp") and area == "layers" and name in HUB_LAYERS:
+                return self._construct(External(f"{library}.{HUB_LAYERS[name]}"), arguments, site)
             if name in OPERATIONS:
                 return self._operate(name, arguments, site, "unknown")
             if name == "tqdm":

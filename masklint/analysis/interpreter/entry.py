@@ -19,10 +19,12 @@ from masklint.analysis.interpreter.functions import is_python_value
 from masklint.analysis.keras import custom, models
 from masklint.analysis.operations import masks
 from masklint.analysis.triage import Triage
-from masklint.sources.releases import Keras, Release, Versions
+from masklint.sources.releases import KERAS_2, Keras, Release, Versions, in_use
 
 
 def trace_of(scope: Scope, triage: Triage, release: Release, versions: Versions) -> Trace:
+    if versions[0] in KERAS_2 and triage.follows_data and triage.neighbours.is_on_keras_2:
+        release = in_use(versions)[0]
     trace = Trace(scope, triage.module, triage.classes.project, Keras(release), versions)
     trace.nearby_paddings = triage.nearby_paddings
     interpreter, frame = Interpreter(trace, triage), Frame(scope, None, trace.events)

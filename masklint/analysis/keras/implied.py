@@ -21,6 +21,7 @@ _CODE_ON_2 = {
     "predict_classes": r"\.predict_classes\(",
     "lr": r"\b(Adam|RMSprop|SGD|Adagrad|Adadelta|Nadam|Adamax)\( *lr *=",
     "sample_weight_mode": r"\bsample_weight_mode *=",
+    "reset_states": r"(loss|acc|metric|model)\w*\.reset_states\(",
     "Model(input": r"\bModel\(input *=",
 }
 # Keras 3 took the arithmetic out of `keras.backend`, though not out of `tf.keras.backend`.

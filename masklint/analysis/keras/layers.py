@@ -11,6 +11,7 @@ from masklint.analysis.facts.shapes import (
     FEATURES,
     ONE,
     ROWS,
+    SEQUENCE,
     STEPS,
     Axis,
     Fill,
@@ -44,7 +45,7 @@ from masklint.analysis.keras import stepwise
 from masklint.analysis.keras.application import Application, Runner
 from masklint.analysis.keras.table import Job
 from masklint.analysis.operations import products, reductions
-from masklint.analysis.operations.registry import opaque
+from masklint.analysis.operations.registry import derived, opaque
 from masklint.sources.releases import Behaviour
 
 
@@ -214,6 +215,26 @@ def _attend(call: Application) -> Value:
     return Items([result, opaque([result])]) if literal(gives_scores) is True else opaque([result])
 
 
+def _transform(call: Application) -> Value:
+    """These use a mask well if they get one, so only its absence is of interest."""
+    is_decoder, arguments = call.name == "TransformerDecoder", call.arguments
+    x = call.entering(call.argument(0, "inputs", "decoder_sequence") or UNKNOWN)
+    memory = call.argument(1, "encoder_sequence") if is_decoder else None
+    is_handed = arguments.is_open or len(arguments.positional) > 1 + is_decoder
+    is_handed |= any(
+        name.endswith(("padding_mask", "attention_mask")) for name in arguments.keywords
+    )
+    if is_handed:
+        return opaque(arguments.all).obscured()._replace(attached=None)
+    for tensor, is_causal in ((x, is_decoder), (memory, False)):
+        if tensor and isinstance(tensor.attached, Unmasked):
+            mixing = call.mixes(Way.SOFTMAX, takes_mask=True, x=tensor)
+            mixing.side = "left" if is_causal else None
+    if not isinstance(x.attached, Unmasked):
+        return opaque(arguments.all)
+    return derived([x], call.site, SEQUENCE)
+
+
 def _erase_masks(call: Application, tensors: list[Tensor | None]) -> None:
     masked = [
         one
@@ -300,6 +321,7 @@ _EFFECTS: dict[Job, Callable[[Application], Value]] = {
     Job.DOT: _dot,
     Job.RECUR: _recur,
     Job.ATTEND: _attend,
+    Job.TRANSFORM: _transform,
     Job.AVERAGE: _average,
     Job.COLLAPSE: _collapse,
     Job.CONVOLVE: _window,

@@ -156,10 +156,13 @@ def _bind(inputs: Value, data: Value, use: str, site: Site) -> None:
             _bind(target, part, use, site)
         return
     given = list(tensors_in([data]))
+    entries = [one.attached for one in given if isinstance(one.attached, Unmasked)]
+    entered_at = next(((one.site, one.layer) for one in entries if one.site), None)
     is_one_each = len(given) == 1 and len(list(tensors_in([inputs]))) == 1
     is_changed = any(tensor.kind is not Kind.RAW for tensor in given)
     for source in (one for tensor in tensors_in([inputs]) for one in tensor.inputs):
         source.is_trained |= use == "train"
+        source.entered_at = source.entered_at or entered_at
         for padding in (one for tensor in given for one in tensor.paddings):
             fed = padding._replace(
                 use=use,

@@ -55,7 +55,12 @@ _KEPT = Timeline(Fate.KEPT)
 def vectorize(call: Application) -> Value:
     if call.options.literal("output_mode") != "int" or call.options.literal("ragged") is not False:
         return opaque(call.arguments.all)
-    result = padded(call.layer.site, "right", 0)
+    texts = call.arguments.get(0)
+    is_one_text = isinstance(texts, Items) and len(texts.values) == 1 and not texts.is_open
+    if is_one_text and not call.options.has("output_sequence_length"):
+        return opaque(call.arguments.all)
+    # Text that is split into characters is often cut into pieces of one length.
+    result = padded(call.layer.site, "right", 0, call.options.literal("split") != "character")
     if call.input.timeline.fate is not Fate.UNRELATED:
         for source in result.inputs:
             source.paddings[0] = source.paddings[0]._replace(is_in_model=True)
@@ -160,10 +165,14 @@ def distribute(call: Application) -> Value:
         shape = x.shape.keeping(Holds.LAST) if x.shape.steps == 1 else SEQUENCE
         return call.mapped(shape.with_axes((*shape.axes[:-1], FEATURES)))
     if isinstance(inner, Builtin) and inner.name != "Model" and isinstance(x.attached, Unmasked):
-        names = {getattr(one, "name", "") for one in (inner, *inner.layers)} | {x.attached.layer}
-        if names.isdisjoint(("Embedding", "Masking")):
-            return call.mapped(SEQUENCE)  # Such as a small network for each frame of a video.
+        parts = [one for one in (inner, *inner.layers) if isinstance(one, Builtin)]
+        if not any(one.name == "Masking" or _may_mask_zero(one) for one in parts):
+            return call.mapped(SEQUENCE)  # Such as a small network for each frame or each word.
     return opaque(call.arguments.all)
+
+
+def _may_mask_zero(layer: Builtin) -> bool:
+    return layer.name == "Embedding" and layer.options.literal("mask_zero") is not False
 
 
 _STEPWISE = (Job.PROJECT, Job.ACTIVATE, Job.KEEP_ZERO, Job.SHIFT, Job.NORMALIZE)

@@ -30,6 +30,7 @@ class Job(Enum):
     RECUR = auto()
     CELL = auto()
     ATTEND = auto()
+    TRANSFORM = auto()  # A whole block of a transformer.
     AVERAGE = auto()  # Pools the steps away, using the mask.
     COLLAPSE = auto()  # Removes the steps, ignoring the mask.
     CONVOLVE = auto()
@@ -63,6 +64,7 @@ _ROWS: list[tuple[str, Job, Behaviour, bool, str]] = [
         "max_tokens, standardize, split, ngrams, output_mode='int', *, ragged=False",
     ),
     ("Embedding ReversibleEmbedding", Job.EMBED, _ALWAYS, True, "input_dim, *, mask_zero=False"),
+    ("TokenAndPositionEmbedding", Job.EMBED, _ALWAYS, True, ""),
     ("Masking", Job.MASK, _ALWAYS, True, "mask_value=0.0"),
     ("Dense", Job.PROJECT, _ALWAYS, True, "units, activation=None, use_bias=True"),
     ("EinsumDense", Job.PROJECT, _NEVER, False, "equation, output_shape, activation=None"),
@@ -94,6 +96,7 @@ _ROWS: list[tuple[str, Job, Behaviour, bool, str]] = [
     ("AbstractRNNCell SimpleRNNCell GRUCell LSTMCell StackedRNNCells", Job.CELL, _NEVER, False, ""),
     ("Attention AdditiveAttention", Job.ATTEND, _MERGES, True, ""),
     ("MultiHeadAttention GroupQueryAttention", Job.ATTEND, _ALWAYS, True, ""),
+    ("TransformerEncoder TransformerDecoder", Job.TRANSFORM, _ALWAYS, True, ""),
     ("GlobalAveragePooling1D GlobalAvgPool1D", Job.AVERAGE, _NEVER, True, "*, keepdims=False"),
     ("GlobalMaxPooling1D GlobalMaxPool1D", Job.COLLAPSE, _NEVER, False, "*, keepdims=False"),
     ("Flatten", Job.COLLAPSE, _NEVER, False, ""),
@@ -131,6 +134,10 @@ DROP_INS = frozenset(
 ) | {
     *("LSTM", "GRU", "SimpleRNN", "Bidirectional", "MultiHeadAttention", "TimeDistributed"),
     *("GlobalMaxPooling1D", "GlobalMaxPool1D", "Conv1DTranspose", "Normalization"),
+}
+# The layers of KerasHub that applications use most, each with the row that describes it.
+HUB_LAYERS = {name: name for name, facts in LAYERS.items() if facts.job is Job.TRANSFORM} | {
+    "TokenAndPositionEmbedding": "Embedding"
 }
 OUR_OWN = ("LastStep", "PositionEmbedding", "KeepMask", "ReadMask", "AttachMask", "AlignSteps")
 # `layers.add([a, b])` is short for `layers.Add()([a, b])`.

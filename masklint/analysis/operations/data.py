@@ -17,7 +17,7 @@ from masklint.analysis.facts.values import (
 )
 from masklint.analysis.operations.registry import PADS, Call, opaque, operation
 
-_SIDES: dict[object, Side] = {"pre": "left", "post": "right"}
+SIDES: dict[object, Side] = {"pre": "left", "post": "right"}
 
 
 def padded(site: Site, side: Side | None, value: float | None, is_certain: bool = True) -> Tensor:
@@ -27,7 +27,7 @@ def padded(site: Site, side: Side | None, value: float | None, is_certain: bool 
 
 @operation("pad_sequences", "sequences, maxlen, dtype, padding='pre', truncating, value=0.0", PADS)
 def _pad_sequences(call: Call) -> Value:
-    side = _SIDES.get(call.arguments.literal("padding"))
+    side = SIDES.get(call.arguments.literal("padding"))
     return padded(call.site, side, number(call.arguments.value("value")))
 
 

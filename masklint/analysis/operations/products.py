@@ -45,7 +45,8 @@ def contract(terms: list[str], operands: list[Tensor], output: str, site: Site) 
     )
     is_hidden = any(one.shape.fill(Holds.HUGE, Holds.ONE) for one in operands)
     is_given = any(one.kind is Kind.RAW and one.inputs and not one.is_sequence for one in operands)
-    if is_given and any(one.is_sequence for one in operands):  # Such as an adjacency matrix.
+    sums_steps = any(axis.role is Role.STEPS for axis in summed)
+    if is_given and sums_steps and any(one.is_sequence for one in operands):  # An adjacency matrix.
         product = product._replace(dependence=product.dependence._replace(is_obscured=True))
     if is_hidden or any(
         one.shape.gap is not None and one.is_masked and not one.shape.steps for one in operands
@@ -53,7 +54,7 @@ def contract(terms: list[str], operands: list[Tensor], output: str, site: Site) 
         product, shape = product.obscured(), shape.keeping()
     powers = [operand.scale.power for operand in operands]
     power = None if None in powers else sum(one or 0 for one in powers)
-    if not any(axis.role is Role.STEPS for axis in summed):
+    if not sums_steps:
         result = product._replace(shape=shape, scale=Scale(power))
         return result.obscured() if any(axis.fill for axis in summed) else result
     mixing = mix(Way.SUM, product, site, axes=summed)
@@ -182,7 +183,9 @@ def window(
         else x.timeline.then(Fate.RESIZED if is_shorter else Fate.STRETCHED, site)
     )
     if width == 1:
-        return derived([x], site, SEQUENCE, Kind.COMPUTED)._replace(timeline=timeline)
+        shape = x.shape.keeping(Holds.LAST) if is_same and x.shape.steps == 1 else SEQUENCE
+        shape = shape.with_axes((*shape.axes[:2], FEATURES))
+        return derived([x], site, shape, Kind.COMPUTED)._replace(timeline=timeline)
     mixing = mix(way, x, site, by)
     # Without padding of its own, a window may be kept off the edge by a mask that is cut to fit.
     mixing.reads_edge_only = True

@@ -149,7 +149,8 @@ def _over_other_axes(result: Tensor, mixing: Mixing, mask_varies: bool) -> Tenso
     if not is_linear and x.is_masked:
         result = result._replace(shape=result.shape.keeping(Holds.ZERO, Holds.HUGE, Holds.LAST))
         result = result if result.is_masked else result.obscured()
-    if x.scale.total and x.scale.total.crosses_steps and is_linear:
+    total = x.scale.total
+    if total and (total.crosses_steps or total.axis is None) and is_linear:
         return result._replace(scale=x.scale)
     is_total = mixing.crosses_steps is None and (mixing.axis != -1 or x.content.is_cost)
     return result._replace(

@@ -28,6 +28,7 @@ from masklint.analysis.facts.tensors import (
     Tensor,
     Timeline,
     Unmasked,
+    Way,
     escape,
     use,
 )
@@ -126,7 +127,9 @@ def stripped(parts: Iterable[Tensor], site: Site) -> Attached:
         elif isinstance(state, Carried):
             carried = carried or state
         elif isinstance(state, Unmasked):
-            entry, is_known = entry if entry.site else state, True
+            # Where ids meet other inputs, it is the ids that were padded.
+            is_better = not entry.site or (state.layer == "Embedding" != entry.layer)
+            entry, is_known = state if is_better else entry, True
     return Dropped(carried, site) if carried else entry if is_known else None
 
 
@@ -168,7 +171,7 @@ def opaque(values: Iterable[Value]) -> Tensor:
     for part in parts:
         if any(tool is not part for tool in tools):
             for mixing in part.dependence.mixings:
-                mixing.is_made_good = True
+                mixing.is_made_good |= mixing.way is not Way.RECURRENCE  # Nothing undoes that.
     is_rescaled = dependence.masks and (
         len(tools) == len(parts) or any(part.scale.power or part.scale.counted for part in parts)
     )
@@ -182,8 +185,18 @@ def opaque(values: Iterable[Value]) -> Tensor:
             bool(dependence.masks),
         ),
         Scale(None) if is_rescaled else UNSCALED,
-        timeline=Timeline(fate),
+        None if dependence.masks else _still_unmasked(parts),
+        Timeline(fate),
     )
+
+
+def _still_unmasked(parts: list[Tensor]) -> Unmasked | None:
+    """A layer in the middle of a model is unlikely to make the mask that its start did not."""
+    in_model = [one for one in parts if one.timeline.fate not in (Fate.UNRELATED, Fate.POOLED)]
+    states = [one.attached for one in in_model if isinstance(one.attached, Unmasked)]
+    if not states or len(states) < len(in_model) or not states[0].site:
+        return None
+    return states[0]._replace(is_certain=False)
 
 
 def _doubted(source: Input) -> Input:

@@ -1,0 +1,220 @@
+"""Recognises code that pads data, whether with a library's function or by hand."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from masklint.analysis import heuristics
+from masklint.analysis.facts.origins import Side
+from masklint.analysis.index.outline import Module
+from masklint.analysis.operations.data import SIDES
+from masklint.analysis.operations.registry import OPERATIONS, PADS
+from masklint.finding import Note
+
+PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "TextVectorization"]
+# Every way of padding by hand has one of these on one of its lines.
+_BY_HAND = (
+    r"\] *\* *[(\w]|\* *\[|\b(?:pad|zeros|full|tile)\(|\brange\(.*(?:-|pad|len\(.*,)|while len\("
+    r"|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w"
+    r"|padding *= *(?:True|.max_len|.longest)|sequence_length *="
+)
+_JOINERS = ("concatenate", "concat", "vstack", "hstack", "append")
+
+
+class NearbyPadding(NamedTuple):
+    note: Note
+    side: Side | None
+    is_for_one_row: bool = False  # As when one text is prepared for `predict`.
+
+
+class _Found(NamedTuple):
+    side: Side | None
+    is_for_one_row: bool = False
+
+
+def _pattern(code: str, by_hand_too: bool) -> str:
+    return "|".join([rf"{name}\(" for name in PADDERS if name in code] + [_BY_HAND] * by_hand_too)
+
+
+def may_pad(code: str, by_hand_too: bool) -> bool:
+    pattern = _pattern(code, by_hand_too)
+    return bool(pattern and re.search(pattern, code))
+
+
+def paddings_in(module: Module, by_hand_too: bool) -> Iterator[NearbyPadding]:
+    code = module.source.code
+    reader, matches = _Reader(code), re.finditer(_pattern(code, by_hand_too) or "$^", code)
+    lines = {code.count("\n", 0, found.start()) + 1 for found in matches}
+    pending: list[ast.AST] = [module.source.tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.expr | ast.stmt):
+            if lines.isdisjoint(range(node.lineno, (node.end_lineno or 0) + 1)):
+                continue
+            if found := reader.padding(node):
+                place = getattr(node, "iter", None) or getattr(node, "test", node)
+                note = Note(module.path, module.source.span_of(place), "the data is padded here")
+                yield NearbyPadding(note, *found)
+                continue
+        pending += reversed(list(ast.iter_child_nodes(node)))
+
+
+def _name(node: ast.AST) -> str:
+    """The last name in `a`, `a.b` or `a.b(...)`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def _items(node: ast.expr) -> Sequence[ast.expr]:
+    return node.elts if isinstance(node, ast.Tuple | ast.List) else [node]
+
+
+def _is_measured(node: ast.AST) -> bool:
+    """Whether it is the length of some row."""
+    return re.search(r"len|shape\b.*\[0\]", ast.unparse(node)) is not None
+
+
+class _Reader:
+    def __init__(self, code: str) -> None:
+        self._code = code
+
+    def padding(self, node: ast.expr | ast.stmt) -> _Found | None:
+        if isinstance(node, ast.Call):
+            return _by_library(node) or self._by_call(node)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            return self._joined([node.left, node.right])
+        if isinstance(node, ast.AugAssign):
+            return self._joined([node.target, node.value])
+        if isinstance(node, ast.For | ast.While):
+            return self._by_loop(node)
+        if isinstance(node, ast.Assign):
+            return _copied_into_row(node.targets[0]) or self._named_filler(node)
+        return None
+
+    def _by_call(self, call: ast.Call) -> _Found | None:
+        name, arguments = _name(call), call.args
+        if not arguments:
+            return None
+        if name == "extend":
+            return self._joined([call.func, arguments[0]])
+        if name in _JOINERS:
+            return self._joined(arguments if name == "append" else _items(arguments[0]))
+        if name == "pad" and len(arguments) > 1 and self._is_shortfall(arguments[1]):
+            widths = _items(arguments[1])
+            pairs = map(_items, widths) if isinstance(widths[0], ast.Tuple | ast.List) else [widths]
+            is_first = any(len(pair) == 2 and self._is_shortfall(pair[0]) for pair in pairs)
+            return _Found("left" if is_first else "right")
+        return self._buffer(_items(arguments[0])) if name in ("zeros", "full") else None
+
+    def _buffer(self, shape: Sequence[ast.expr]) -> _Found | None:
+        """`zeros((rows, max_length))`, unless the rows are windows cut to that very length."""
+        width = _name(shape[1]) if len(shape) > 1 else ""
+        if not heuristics.is_longest(width) or re.search(
+            rf":[^\]\n]*\+ *[\w.]*{width}", self._code
+        ):
+            return None
+        return _Found("right", is_for_one_row=getattr(shape[0], "value", None) == 1)
+
+    def _joined(self, parts: Sequence[ast.expr]) -> _Found | None:
+        if len(parts) < 2 or self._is_filler(parts[0]) == self._is_filler(parts[-1]):
+            return None
+        return _Found("left" if self._is_filler(parts[0]) else "right")
+
+    def _named_filler(self, node: ast.Assign) -> _Found | None:
+        """The filler is kept in a variable. How that is joined to the row tells the side."""
+        name = _name(node.targets[0])
+        if not (name and self._is_filler(node.value)) or heuristics.mask_evidence(name):
+            return None
+        return _Found("left" if re.search(rf"\b{name} *\+ |[(\[]{name},", self._code) else "right")
+
+    def _by_loop(self, loop: ast.For | ast.While) -> _Found | None:
+        """A loop that adds a blank to a row until that is long enough."""
+        call = loop.body[0].value if isinstance(loop.body[0], ast.Expr) else None
+        if not (isinstance(call, ast.Call) and _name(call) in ("append", "insert") and call.args):
+            return None
+        blank = call.args[-1]
+        is_blank = isinstance(blank, ast.Constant) or re.search(
+            r"(?i)pad|zero|^\[0", ast.unparse(blank)
+        )
+        fills = (
+            self._counts_shortfall(loop.iter)
+            if isinstance(loop, ast.For)
+            else re.match(r"len\(.*\) (<|!=) ", ast.unparse(loop.test))
+        )
+        side: Side = "left" if _name(call) == "insert" else "right"
+        return _Found(side) if is_blank and fills else None
+
+    def _is_filler(self, node: ast.expr) -> bool:
+        """As many blanks as a row lacks: `[0] * n`, `[0 for _ in range(n)]` or `zeros((n, 3))`."""
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            return any(
+                isinstance(items, ast.List) and len(items.elts) == 1 and self._is_shortfall(count)
+                for items, count in ((node.left, node.right), (node.right, node.left))
+            )
+        if isinstance(node, ast.ListComp):
+            loop = node.generators[0]
+            used = {_name(one) for one in ast.walk(node.elt)}
+            return self._counts_shortfall(loop.iter) and _name(loop.target) not in used
+        if isinstance(node, ast.Call) and node.args:
+            if _name(node) in ("array", "asarray", "list"):
+                return self._is_filler(node.args[0])
+            count = node.args[-1] if _name(node) == "tile" else node.args[0]
+            is_blank = _name(node) in ("zeros", "full", "tile")
+            return is_blank and any(map(self._is_shortfall, _items(count)[:2]))
+        return False
+
+    def _counts_shortfall(self, node: ast.expr) -> bool:
+        """`range(width - len(row))` or `range(len(row), width)`"""
+        if not (isinstance(node, ast.Call) and _name(node) == "range" and 0 < len(node.args) < 3):
+            return False
+        is_from_end = len(node.args) == 2 and _is_measured(node.args[0])
+        return is_from_end or self._is_shortfall(node.args[-1])
+
+    def _is_shortfall(self, node: ast.expr) -> bool:
+        """Whether it holds `width - len(row)`, or a variable that is set to that."""
+        for one in ast.walk(node):
+            if isinstance(one, ast.BinOp) and isinstance(one.op, ast.Sub):
+                is_rest = heuristics.is_longest(_name(one.left)) and _name(one.right)
+                if is_rest or _is_measured(one.right):
+                    return True
+            elif isinstance(one, ast.Name) and re.search(
+                rf"\b{one.id} *= *[^\n]*- *\(?[\w.]*(?:len|shape\[0\])", self._code
+            ):
+                return True
+        return isinstance(node, ast.Name) and "pad" in node.id.lower()
+
+
+def _by_library(call: ast.Call) -> _Found | None:
+    name = _name(call)
+    options = {
+        one.arg: one.value.value if isinstance(one.value, ast.Constant) else None
+        for one in call.keywords
+    }
+    if name == "pad_sequences":
+        rows = call.args[0] if call.args else None
+        is_one_row = isinstance(rows, ast.List) and len(rows.elts) == 1
+        return _Found(SIDES.get(options.get("padding", "pre")), is_one_row)
+    if name == "TextVectorization":
+        pads = options.get("output_mode", "int") == "int" and not options.get("ragged")
+    elif name == "to_tensor":
+        pads = not call.args
+    elif name.endswith(("Tokenizer", "Packer")):  # Those of KerasHub.
+        pads = "sequence_length" in options
+    else:
+        is_asked = options.get("padding") in (True, "max_length", "longest")
+        pads = name in PADDERS or (is_asked and options.get("return_tensors") != "pt")
+    return _Found("right") if pads else None
+
+
+def _copied_into_row(target: ast.expr) -> _Found | None:
+    """`batch[row, : len(steps)] = steps`"""
+    parts = _items(target.slice) if isinstance(target, ast.Subscript) else []
+    if len(parts) < 2 or isinstance(parts[0], ast.Slice) or not isinstance(parts[1], ast.Slice):
+        return None
+    bound = parts[1].upper or parts[1].lower
+    if not (bound and re.search(r"\blen\(|shape\[0\]", ast.unparse(bound))):
+        return None
+    return _Found("right" if parts[1].upper else "left")
