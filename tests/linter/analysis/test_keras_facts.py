@@ -86,7 +86,7 @@ def test_merging_with_a_bare_input_loses_the_mask_on_keras_3_only(keras):
     bare = keras.layers.Embedding(9, 4)(np.ones((1, 6), "int32"))
     is_3 = keras.__version__.startswith("3")
     assert (mask_of(keras.layers.Add()([masked(keras), bare])) is None) == is_3
-    assert np.all(mask_of(keras.layers.Concatenate()([masked(keras), bare]))) == is_3
+    assert np.asarray(mask_of(keras.layers.Concatenate()([masked(keras), bare]))).all() == is_3
 
 
 def test_attention_erases_the_mask_of_its_input_on_keras_3_only(keras):
