@@ -59,7 +59,9 @@ class Lab:
         return self.mended(self.mending.plus(*changes))
 
     def run(self, batch: Batch) -> Run:
-        return Run(self.subject, batch, self.mending.changes, self.draw)
+        changes = self.mending.changes
+        changes += (Change(None, self.subject.wired_masks.following_cures),) if changes else ()
+        return Run(self.subject, batch, changes, self.draw)
 
     def _once(self, name: str, row: int, make: Callable[[], T]) -> T:
         if (name, row) not in self._made:

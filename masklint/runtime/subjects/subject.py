@@ -18,6 +18,7 @@ from masklint.runtime.subjects.framework import Framework
 from masklint.runtime.subjects.shortcuts.backbones import remember_backbones
 from masklint.runtime.subjects.shortcuts.recurrence import Recurrence
 from masklint.runtime.subjects.tracing import Intervention, Trace, Tracer, recurrent_states
+from masklint.runtime.subjects.wired_masks import WiredMasks
 
 _SKETCH_SIZE = 8191  # A prime, so that rows and columns of a kernel do not line up in it.
 
@@ -66,6 +67,7 @@ class Subject(ABC):
         self.owner = owner  # Everything that it can change is reached from here.
         self.weights = Weights(framework, [], [])
         self.stand_ins = [remember_backbones(framework)]  # Innermost in every run.
+        self.wired_masks = WiredMasks(framework)
         self._recurrence = Recurrence(framework)
         self._saved: list[tuple[Any, Array]] = []
 
@@ -141,7 +143,7 @@ class Subject(ABC):
         return list({id(variable): variable for variable in own + states}.values())
 
     def forward(self, batch: Batch, training: bool, interventions: Sequence[Intervention]) -> Trace:
-        tracer = Tracer(self.framework, batch, training, [*self.stand_ins, *interventions])
+        tracer = self._tracer(batch, training, interventions, records=True)
         cheaply = nullcontext if self.takes_gradients else self.framework.backend.without_gradients
         with self._running(tracer), cheaply():
             self._call(tracer)
@@ -155,8 +157,7 @@ class Subject(ABC):
         interventions: Sequence[Intervention],
         traced: bool = False,
     ) -> Step:
-        interventions = [*self.stand_ins, *interventions]
-        tracer = Tracer(self.framework, batch, training, interventions, records=False)
+        tracer = self._tracer(batch, training, interventions, records=False)
         with self._running(tracer, traced):
             step = self._step(tracer, traced)
         for variable, before in self._statistics() if training else ():
@@ -164,6 +165,12 @@ class Subject(ABC):
             if before.dtype.kind == "f" and now is not None:
                 step.updates[id(variable)] = sketch(now - before)
         return step
+
+    def _tracer(
+        self, batch: Batch, training: bool, interventions: Sequence[Intervention], records: bool
+    ) -> Tracer:
+        interventions = [*self.stand_ins, *interventions]
+        return Tracer(self.framework, batch, training, interventions, records, self.wired_masks)
 
     def _statistics(self) -> list[tuple[Any, Array]]:
         """The variables whose updates are compared, with their values before each run."""

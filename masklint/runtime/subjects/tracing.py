@@ -17,6 +17,7 @@ from masklint.runtime.data.batch import Array, Batch, Shape
 from masklint.runtime.data.nested import leaves, map_leaves
 from masklint.runtime.subjects.backends import Tensor
 from masklint.runtime.subjects.framework import Framework, is_from_keras
+from masklint.runtime.subjects.wired_masks import WiredMasks
 
 CallKey = tuple[int, int]  # The layer's identity, and which of its calls this is.
 SnapshotKey = tuple[CallKey, str, int]
@@ -135,9 +136,10 @@ class Tracer:
         training: bool,
         interventions: Sequence[Intervention] = (),
         records: bool = True,
+        wired_masks: WiredMasks | None = None,
     ) -> None:
         self.framework, self.batch, self.training = framework, batch, training
-        self.interventions, self.records = interventions, records
+        self.interventions, self.records, self.wired_masks = interventions, records, wired_masks
         self.root: Call | None = None
         self.failed: Call | None = None  # The innermost call that the last exception came from.
         self._current: Call | None = None
@@ -205,6 +207,9 @@ class Tracer:
         key = (id(layer), self._counts[id(layer)])
         self._counts[id(layer)] += 1
         call = Call(layer, key, parent, self.batch, self.training, self._is_leaf(layer))
+        is_in_graph = parent and self.framework.is_keras_3 and self._is_graph(parent.layer)
+        if self.wired_masks and is_in_graph and any("mask" in name for name in arguments.kwargs):
+            arguments = CallArguments(arguments.args, self.wired_masks.taken_out(layer, *arguments))
         call.handed_mask = any(
             "mask" in name and self.framework.tensors(value)
             for name, value in arguments.kwargs.items()
@@ -237,6 +242,9 @@ class Tracer:
         finally:
             self._current = parent
         return result
+
+    def _is_graph(self, layer: Any) -> bool:
+        return self.framework.is_a(layer, "Model") and is_from_keras(type(layer).call)
 
     def _is_leaf(self, layer: Any) -> bool:
         """The insides of built-in layers, and of a recurrent loop, are not the user's to mend."""
