@@ -21,13 +21,16 @@ print(model.predict(rows, verbose=0))  # 1.5
 
 masklint follows `pad_sequences`, `padded_batch`, `bucket_by_sequence_length`, `TextVectorization`,
 `RaggedTensor.to_tensor` and tokenizers that pad, through splits, datasets, helpers and other files.
-It reports once for a model, at the layer that should make the mask.
+It reports once for a model, at the layer that should make the mask. It also recognises padding that
+is written by hand, such as `row + [0] * (width - len(row))` or rows copied into `np.zeros`, though
+it does not follow that data.
 
 | The data | Severity |
 | --- | --- |
 | Is seen to reach the model, and is padded on the right or counted by the loss | Error |
 | Is seen to reach the model, and is padded on the left | Warning |
-| Cannot be followed, but the same program pads data, by one of those or by hand | Warning |
+| Passes through a layer or a function that masklint does not know | Warning |
+| Cannot be followed, but the program, or a script that saves its data, pads something | Warning |
 
 Nothing is reported when the model uses lengths or a mask of its own, or never meets the padding.
 

@@ -14,9 +14,9 @@ model = keras.Sequential([layers.Masking(), layers.GlobalAveragePooling1D()])
 print(model.predict(rows, verbose=0))  # 1.0
 ```
 
-It is an error when the data is seen to reach the layer unchanged. It is a warning when `Masking`
-comes after a layer that has already moved the padding away from its value, such as an `Embedding`,
-`Dense` or `Normalization`.
+It is an error when the data is seen to reach the layer unchanged. It is a warning when something
+has moved the padding away from its value before `Masking` sees it. That may be a layer, such as an
+`Embedding`, `Dense` or `Normalization`, or code that subtracts the mean from the padded data.
 
 ## Fix
 
@@ -69,6 +69,17 @@ def check(trace: Trace) -> Iterator[Finding]:
                 effect=_EFFECT,
                 advice=f"Pad with {wanted:g}, and keep that value for padding only.",
                 notes=[padding.site.note("the data is padded here")],
+            )
+        shifted = [padding.shifted_at for padding in data.paddings if padding.shifted_at]
+        if shifted and layer.name == "Masking":
+            yield finding(
+                layer.site,
+                f"this masks the value {wanted:g}, but the data is normalised after it is padded",
+                is_error=False,
+                label="this never meets its value",
+                effect=_EFFECT,
+                advice="Normalise each sequence first, and pad it afterwards.",
+                notes=[shifted[0].note("the padding changes here")],
             )
         state = data.attached
         if layer.name != "Masking" or not isinstance(state, Unmasked) or not state.site:

@@ -22,16 +22,18 @@ from masklint.sources.releases import ALL_VERSIONS, KERAS_2
 
 _MAX_FILES = 12
 _MAX_ASKED = 500
+_SMALL_PROJECT = 40  # Files. All of such a project is taken to serve one purpose.
 _IMPORT = re.compile(r"(?m)^ *(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
 _TRAINS = (".fit(", ".fit_generator(", ".train_on_batch(", "GradientTape", "tuner.search(")
 _FEEDING_WORDS = ("fit", "fit_generator", "train_on_batch", "GradientTape", "predict", "tuner")
 _KEEP_TO_ONE_STEP = (Job.BASE, Job.PROJECT, Job.ACTIVATE, Job.KEEP_ZERO, Job.SHIFT, Job.MERGE)
 _MAY_MEET_PADDING = [f"{name}(" for name, one in LAYERS.items() if one.job not in _KEEP_TO_ONE_STEP]
-_BUILDS_MODEL = re.compile(r"\b(Embedding|LSTM|GRU|Conv1D)\(")
+_BUILDS_MODEL = re.compile(r"\b(Embedding|LSTM|GRU|Conv1D|Dense)\(")
 _READS = r"\b(loads?|loadtxt|open|read_pickle|read_csv|File)\("
 _WRITES = r"\b(dump|save(z|z_compressed|txt)?|to_pickle|to_csv|write|create_dataset)\("
 _WRITING_WORDS = ("pad_sequences", "save", "savez", "savez_compressed", "dump", "create_dataset")
 _DATA_FILE = r"""[/"']([\w-]+)[\w.-]*\.(?:np[yz]|pkl|pickle|h5|hdf5|data)["']"""
+_IMPORTS_BY_NAME = r"\b(import_module|__import__)\("
 _SAVED = r"""[/"']([\w.-]+\.(?:keras|h5|hdf5))["']"""
 
 
@@ -121,32 +123,46 @@ class Neighbours:
         asks = ".predict(" in code and any(map(code.__contains__, ("pad", *PADDERS)))
         return asks or any(map(code.__contains__, _TRAINS))
 
+    @cached_property
+    def _trainers(self) -> list[str] | None:
+        """The files that may give a model data, or None if there are too many to ask each."""
+        mentioning = self._project.mentioning
+        found = {path for word in _FEEDING_WORDS for path in mentioning(word)[:_MAX_ASKED]}
+        paths = sorted(path for path in found if not _is_test(path))
+        return None if len(found) >= _MAX_ASKED or len(paths) > 3 * _MAX_FILES else paths
+
+    @cached_property
+    def _is_small_project(self) -> bool:
+        return bool(self._trainers) and len(self._project.mentioning("import")) <= _SMALL_PROJECT
+
     def _may_be_in_a_program(self) -> bool:
         """Few files of a library train anything, and asking those is quicker than a search."""
-        own, project = self._module.path, self._project
-        found = {path for word in _FEEDING_WORDS for path in project.mentioning(word)[:_MAX_ASKED]}
-        feeders = [path for path in found if not _is_test(path)]
-        if own in feeders or len(found) >= _MAX_ASKED or len(feeders) > 3 * _MAX_FILES or not found:
+        own, trainers = self._module.path, self._trainers
+        if trainers is None or own in trainers or self._is_small_project:
             return True
         names = (_module_name(own), f".{os.path.basename(os.path.dirname(own))} import")
         return any(
-            any(map(project.code_at(path).__contains__, names)) and self._feeds(path)
-            for path in feeders
+            any(map(self._project.code_at(path).__contains__, names)) and self._feeds(path)
+            for path in trainers
         )
 
     @cached_property
     def _program(self) -> list[str]:
-        """This file and those that import it, or nothing if none of them gives a model data."""
-        own = self._module.path
-        paths = [own, *self._importers_of(own)] if self._may_be_in_a_program() else []
+        """This file and those that use it, or nothing if none of them gives a model data."""
+        own, code_at = self._module.path, self._project.code_at
+        paths = [own, *self._importers_of(own)] if self._may_be_in_a_program() else [own]
         feeders = list(filter(self._feeds, paths))
         if not feeders:  # A package's `__init__` or a factory may stand between the two.
             further = [one for path in paths[1:3] for one in self._importers_of(path)]
             feeders = list(filter(self._feeds, further))
-            paths += feeders
-        if not feeders and ".compile(" in self._project.code_at(own):  # A helper may call `fit`.
-            paths = paths or [own]
-            feeders = [own] * any(map(self._feeds, dict.fromkeys(self._imports_of(own))))
+        if not feeders and (".compile(" in code_at(own) or self._is_small_project):
+            # A helper in another file may call `fit`.
+            feeders = [one for one in paths if any(map(self._feeds, self._imports_of(one)))]
+        if not feeders and len(paths) == 1 and self._is_small_project:
+            # A script may import its model by a name that it is given.
+            scripts = filter(self._feeds, self._trainers or ())
+            feeders = [one for one in scripts if re.search(_IMPORTS_BY_NAME, code_at(one))]
+        paths += feeders
         paths += [one for path in feeders[:4] if path != own for one in self._importers_of(path)]
         return list(dict.fromkeys(paths))[:_MAX_FILES] if feeders else []
 
@@ -184,7 +200,7 @@ class Neighbours:
         return found
 
     def _writers_for(self, paths: list[str]) -> Iterator[str]:
-        """The scripts that save a file which a program reads, or that pad and save beside it."""
+        """The scripts that save a file which a program reads, or that save beside it."""
         read = "".join(map(self._project.code_at, paths))
         if not re.search(_READS, read):
             return
@@ -192,7 +208,7 @@ class Neighbours:
         candidates = (path for word in _WRITING_WORDS for path in self._mentioning(word))
         for path in dict.fromkeys(candidates):
             code = self._project.code_at(path)
-            is_beside = os.path.dirname(path) == folder and "pad_sequences" in code
+            is_beside = os.path.dirname(path) == folder
             is_linked = is_beside or not names.isdisjoint(re.findall(_DATA_FILE, code))
             if is_linked and re.search(_WRITES, code) and not _BUILDS_MODEL.search(code):
                 yield path

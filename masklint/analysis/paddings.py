@@ -17,8 +17,8 @@ from masklint.finding import Note
 PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "TextVectorization"]
 # Every way of padding by hand has one of these on one of its lines.
 _BY_HAND = (
-    r"\] *\* *[(\w]|\* *\[|\b(?:pad|zeros|full|tile)\(|\brange\(.*(?:-|pad|len\(.*,)|while len\("
-    r"|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w"
+    r"\] *\* *[(\w]|\* *\[|\b(?:pad|zeros|full|tile|fix_length)\(|while len\("
+    r"|\brange\(.*(?:-|pad|len\(.*,)|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w"
     r"|padding *= *(?:True|.max_len|.longest)|sequence_length *="
 )
 _JOINERS = ("concatenate", "concat", "vstack", "hstack", "append")
@@ -74,7 +74,7 @@ def _items(node: ast.expr) -> Sequence[ast.expr]:
 
 def _is_measured(node: ast.AST) -> bool:
     """Whether it is the length of some row."""
-    return re.search(r"len|shape\b.*\[0\]", ast.unparse(node)) is not None
+    return re.search(r"len|shape\b.*\[[01]\]", ast.unparse(node)) is not None
 
 
 class _Reader:
@@ -95,7 +95,7 @@ class _Reader:
         return None
 
     def _by_call(self, call: ast.Call) -> _Found | None:
-        name, arguments = _name(call), call.args
+        name, arguments = _name(call), [*call.args, *(one.value for one in call.keywords)]
         if not arguments:
             return None
         if name == "extend":
@@ -181,7 +181,7 @@ class _Reader:
                 if is_rest or _is_measured(one.right):
                     return True
             elif isinstance(one, ast.Name) and re.search(
-                rf"\b{one.id} *= *[^\n]*- *\(?[\w.]*(?:len|shape\[0\])", self._code
+                rf"\b{one.id} *= *[^\n]*- *\(?[\w.]*(?:len|shape\[[01]\])", self._code
             ):
                 return True
         return isinstance(node, ast.Name) and "pad" in node.id.lower()
@@ -205,7 +205,9 @@ def _by_library(call: ast.Call) -> _Found | None:
         pads = "sequence_length" in options
     else:
         is_asked = options.get("padding") in (True, "max_length", "longest")
-        pads = name in PADDERS or (is_asked and options.get("return_tensors") != "pt")
+        pads = name in (*PADDERS, "fix_length") or (
+            is_asked and options.get("return_tensors") != "pt"
+        )
     return _Found("right") if pads else None
 
 

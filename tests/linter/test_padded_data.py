@@ -43,6 +43,7 @@ BY_HAND = {
     "return np.pad(row, ((missing, 0), (0, 0)))": "left",
     "return np.vstack([row, np.zeros((width - row.shape[0], 3))])": "right",
     "zeros = np.zeros((missing, 3)); return np.concatenate((zeros, row))": "left",
+    "return np.pad(row, pad_width=((0, 0), (0, width - row.shape[1])))": "right",
     "batch[0, : len(row)] = row": "right",
     "return np.zeros((len(row), max_source_length, 3))": "right",
     "return np.zeros((len(row), maxlen)), [row[i : i + maxlen] for i in range(9)]": None,
@@ -85,6 +86,10 @@ WIRINGS = {
     "ids, x = text.input, layers.GRU(4)(text.output)": ["error"],
     "steps = keras.Input((None, 4))\nblock = keras.Model(steps, layers.GRU(4)(steps))\n"
     "x = block(layers.Embedding(9, 4)(ids))": ["error"],
+    "x = layers.GRU(4, return_sequences=more)(layers.Embedding(9, 4)(ids))": ["warning"],
+    "x = layers.Conv2D(2, (3, 4))(layers.Reshape((9, 4, 1))(layers.Embedding(9, 4)(ids)))": [
+        "error"
+    ],
     HUB.format("", f"{BLOCK_OF_HUB}(x)"): ["error"],
     HUB.format(", mask_zero=True", f"{BLOCK_OF_HUB}(x)"): [],
     HUB.format("", f"{BLOCK_OF_HUB}(x, padding_mask=given)"): [],
@@ -107,6 +112,29 @@ def test_the_steps_are_followed_through_other_layers_and_models(project, wiring,
 def test_a_model_beside_the_one_that_gets_the_padded_data_is_not_reported(project, other):
     script = f"{HEAD}{MODEL}.fit({PADDED}, y, validation_data={PADDED})\n{other}\n"
     assert found(project, {"train.py": script}) == [("train.py", "MSK303", "error")]
+
+
+@pytest.mark.parametrize(
+    ("script", "severity"),
+    [
+        (f"from net import build\nfrom tools import train\ntrain(build(), {PADDED})", "error"),
+        (f"import_module(name).build().fit({PADDED}, y)", "warning"),
+    ],
+)
+def test_the_model_and_its_training_may_meet_in_a_third_file(project, script, severity):
+    files = {
+        "net.py": NET,
+        "tools.py": "def train(model, x):\n    model.fit(x, y)\n",
+        "main.py": f"{HEAD}{script}\n",
+    }
+    assert found(project, files) == [("net.py", "MSK303", severity)]
+
+
+@pytest.mark.parametrize(("scaled", "count"), [("(x - x.mean()) / x.std()", 1), ("x / x.std()", 0)])
+def test_normalising_padded_data_moves_its_padding(project, scaled, count):
+    model = "keras.Sequential([layers.Masking(), layers.GRU(4)])"
+    script = f"{HEAD}x = {PADDED}\n{model}.fit({scaled}, y)\n"
+    assert found(project, {"train.py": script}) == [("train.py", "MSK304", "warning")] * count
 
 
 def test_a_model_is_found_behind_its_package(project):

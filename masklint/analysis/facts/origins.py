@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.heuristics import Evidence
@@ -18,6 +18,7 @@ class Padding(NamedTuple):
     value: float | None
     is_certain: bool = True  # False once it has passed through code that was not followed.
     use: str = ""  # "train", "score" or "predict", once a model has been given it.
+    shifted_at: Site | None = None  # Where a mean was taken off it, and so off its padding.
     is_in_model: bool = False  # A layer of the model itself pads it.
 
 
@@ -39,6 +40,12 @@ class Input:
         if not self.stands_for:
             return self.paddings
         return [padding for one in (self, *self.stands_for) for padding in one.paddings]
+
+    def changed(self, **changes: Any) -> Input:
+        """The same data, with other facts about its padding."""
+        copy = Input(self.name)
+        copy.paddings = [padding._replace(**changes) for padding in self.paddings]
+        return copy
 
     def part(self, key: object) -> Input:
         """One item, if this is a list or a dict of tensors."""

@@ -121,6 +121,10 @@ def _recur(call: Application) -> Value:
         options.literal, ("return_sequences", "return_state", "go_backwards")
     )
     if UNCLEAR in (gives_steps, gives_state, goes_back):
+        state = call.input.attached
+        if isinstance(state, Unmasked) and len(call.arguments.all) == 1 and not call.has_mask:
+            x = call.steps._replace(attached=state._replace(is_certain=False))
+            call.mixes(Way.RECURRENCE, takes_mask=True, x=x)  # The last of a stack reads it all.
         return opaque(call.arguments.all)
     if call.handed is None and call.arguments.get(2) is not None:
         call.handed = call.argument(2)

@@ -26,6 +26,7 @@ from masklint.analysis.facts.tensors import (
     Tensor,
     Timeline,
     Unmasked,
+    Way,
 )
 from masklint.analysis.facts.values import (
     UNCLEAR,
@@ -251,6 +252,8 @@ def rearrange(call: Application) -> Value:
 
 def image(call: Application) -> Value:
     if isinstance(call.input.attached, Unmasked):  # A spectrogram goes on as a sequence.
+        if call.input.attached.layer == "Embedding":  # A text is taken for a picture.
+            call.mixes(Way.CONVOLUTION)
         return call.output(layout.lost(call.input, call.site).as_kind(Kind.COMPUTED))
     return opaque(call.arguments.all)
 

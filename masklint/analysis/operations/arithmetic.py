@@ -300,6 +300,15 @@ def add(left: Value, right: Value, site: Site, subtracts: bool = False) -> Tenso
 
     shape = broadcast(a.shape, b.shape, combine)
     result = derived([a, b], site, shape)
+    is_data = a.kind is Kind.RAW and a.timeline.fate is Fate.UNRELATED and not a.is_masked
+    if (
+        subtracts
+        and is_data
+        and a.paddings
+        and any(m.way is Way.MEAN for m in b.dependence.mixings)
+    ):
+        shifted = frozenset(one.changed(shifted_at=site) for one in a.inputs)
+        result = result._replace(dependence=result.dependence._replace(inputs=shifted))
     if Kind.RANGE in (a.kind, b.kind):
         return result.as_kind(Kind.RANGE)
     if {a.kind, b.kind} == {Kind.SIZE} or (Kind.SIZE in (a.kind, b.kind) and not result.inputs):

@@ -201,8 +201,5 @@ def _still_unmasked(parts: list[Tensor]) -> Unmasked | None:
 
 def _doubted(source: Input) -> Input:
     """Padded data may come out of an unknown call as it went in."""
-    if not any(padding.is_certain for padding in source.paddings):
-        return source
-    copy = Input(source.name)
-    copy.paddings = [padding._replace(is_certain=False) for padding in source.paddings]
-    return copy
+    is_certain = any(padding.is_certain for padding in source.paddings)
+    return source.changed(is_certain=False) if is_certain else source
