@@ -128,7 +128,13 @@ class Investigation:
             return treatment.lab.mending
         if blame.fault in get_args(MaskFault) and (mending := bypass(symptom, blame)):
             return mending
-        return self._set_aside(symptom, reader, blame)
+        mending = self._set_aside(symptom, reader, blame)
+        if mending and reader and symptom.kind == "results" and not cause.is_ignored:
+            # A decoder that is written step by step would show the same cause once for each.
+            for call in causes.repeats_of(reader, symptom):
+                self._blamed.add(call.key)
+                mending = mending.keeping_padded(call.key)
+        return mending
 
     def _set_aside(self, symptom: Symptom, reader: Call | None, blame: Blame) -> Mending | None:
         if blame.in_metric:

@@ -244,3 +244,14 @@ def test_torch_module(bidirectional):
             return self.rnn(x)[0]
 
     assert found(audit_function(Tagger(), frames())) == [("MSK404", "Tagger")] * bidirectional
+
+
+def test_gradients_behind_a_layer_that_takes_one_length():
+    words, rnn = embedding(), layers.SimpleRNN(3, unroll=True)
+    fixed = keras.Sequential([keras.Input((9, 8)), layers.Reshape((9, 8))])
+
+    def loss(ids):
+        return ops.mean(rnn(fixed(words(ids)), mask=ids > 0) ** 2)
+
+    loss(tokens())
+    assert found(audit_function(loss, tokens())) == []

@@ -157,3 +157,20 @@ def test_a_mask_with_gaps_and_two_axes():
 def test_bad_mask(mask, message):
     with pytest.raises(UsageError, match=message):
         axes(tokens(), mask=mask)
+
+
+def test_the_lengths_of_labels_are_not_those_of_frames():
+    written, spoken = np.array([2, 1, 4, 3]), np.array([6, 5, 7, 7])
+    x = {"labels": tokens(lengths=written, width=8), "frames": frames(lengths=spoken)}
+    x |= {"frame_lengths": spoken, "label_lengths": written}
+    batch = read(x)
+    widths = {f.name: batch.axes[f.length_of].width for f in batch.fields if f.array.ndim == 1}
+    assert widths == {"x['frame_lengths']": WIDTH, "x['label_lengths']": 8}
+
+
+def test_blanked_bands_of_a_spectrogram_are_not_certainly_padding():
+    rng = np.random.default_rng(0)
+    starts = rng.integers(0, 38, (400, 1))
+    blanked = (np.arange(40) >= starts) & (np.arange(40) < starts + 8)
+    spectra = np.where(blanked[..., None], 0, rng.integers(1, 9, (400, 40, 3)))
+    assert axes(spectra) == []

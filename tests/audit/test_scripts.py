@@ -122,6 +122,7 @@ def test_nothing_after_the_fit_runs(project, capfd):
     ("text", "message"),
     [
         ("\nrows = 1 / 0", "train.py raised ZeroDivisionError: division by zero (train.py:2)"),
+        ("raise ValueError('\\x1b[1mbold\\x1b[0m')", "raised ValueError: bold (train.py:1)"),
         ("def (", "raised SyntaxError: invalid syntax (train.py:1)"),
         ("import argparse\np = argparse.ArgumentParser()\np.add_argument('size')\np.parse_args()",
          "arguments are required: size"),
@@ -176,7 +177,7 @@ def test_a_script_may_audit_its_own_model_first():
 def test_a_notebook_names_the_cell():
     fit = "model = keras.Sequential([layers.Embedding(10, 4), Total()])\nmodel.compile(loss='mse')"
     notebook(
-        "!touch made\npip install keras",
+        "!touch made\npip install keras\nget_ipython().system('touch made')",
         "%%bash\ntouch made",
         "%matplotlib inline\nfiles = !ls\ndisplay(files)" + MODEL,
         "# Pooling\n" + OWN_LAYER,

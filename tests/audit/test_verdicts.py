@@ -11,6 +11,7 @@ from audit_cases.kit import (
     cross_entropy,
     embedding,
     ids_input,
+    masked_mean,
     stack,
     step_losses,
     tagger,
@@ -156,3 +157,33 @@ def test_a_keras_that_is_too_old(monkeypatch):
     monkeypatch.setattr(keras, "__version__", "3.5.0")
     with pytest.raises(UsageError, match=r"needs Keras 3\.6 or later.* this is Keras 3\.5\.0"):
         masklint.audit(model, tokens(), CLASSES)
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_loss_that_reshapes_to_the_padded_length(is_right):
+    def loss(labels, logits):
+        labels = ops.reshape(labels, (-1, WIDTH))
+        costs = ops.where(labels > 0, step_losses(labels, logits), 0.0)
+        return masked_mean(costs, labels > 0) if is_right else ops.mean(costs)
+
+    model = tagger(start=[ids_input(), embedding(mask_zero=False)], loss=loss)
+    report = masklint.audit(model, tokens(), tags())
+    assert report.exit_code() == (not is_right), str(report)
+
+
+def test_a_layer_that_is_called_at_each_step_is_one_cause():
+    ids = ids_input()
+    words = embedding(mask_zero=False)(ids)
+    steps = [layers.Lambda(lambda x, n=n: ops.std(x * n, 1))(words) for n in (1, 2, 3)]
+    report = masklint.audit(keras.Model(ids, layers.Concatenate()(steps)), tokens())
+    assert len(report.findings) == 1, str(report)
+
+
+def test_advice_for_a_model_that_predicts_the_next_token():
+    def loss(labels, logits):
+        return ops.mean(ops.where(labels > 0, step_losses(labels, logits), 0.0))
+
+    ids = tokens(width=WIDTH + 1, high=5)
+    model = tagger(start=[ids_input(), embedding(mask_zero=False)], loss=loss)
+    [cause] = masklint.audit(model, ids[:, :-1], ids[:, 1:]).causes
+    assert cause.is_cured and "ignore_class=0" in cause.finding.advice

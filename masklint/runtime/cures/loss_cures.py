@@ -30,6 +30,8 @@ def _markers(case: Case) -> list[str]:
             labels = field.array
             masks: list[Array] = [batch.real(field)] if field.axes else []
             masks += [axis.real for axis in batch.axes if axis.real.shape == labels.shape[:2]]
+            # Where each step predicts the next, the targets end one step before the inputs.
+            masks += [np.pad(real[:, 1:], ((0, 0), (0, 1))) for real in masks if real.ndim == 2]
             yield from (filler_of(labels, real) for real in masks if not real.all())
 
     values = []

@@ -134,11 +134,12 @@ def keeps_unpadded_results(case: Case, mended: Lab) -> bool:
     tolerance = 3 * mended.unpadding().precision.tolerance
     for row in lab.rows:
         try:
-            before = _reference(case, row)
+            before = _with_last_target(_reference(case, row), lab.batch)
             expected = _results(case, before)
         except RunFailed:
             continue
         after = mended.unpadded(row) if lab.padded_rows else _unlabelled(case, mended)
+        after = _with_last_target(after, lab.batch)
         if before.repadder and before.repadder.repadded and case.blame.call:
             # Some layer takes the full length only, so give it a row that has no padding there.
             before, after = (one.run(_filled_up(lab.batch.copies(row))) for one in (lab, mended))
@@ -150,6 +151,22 @@ def keeps_unpadded_results(case: Case, mended: Lab) -> bool:
         if any(np.isfinite(old).all() and gap(old, new) > tolerance for old, new in pairs):
             return False
     return True
+
+
+def _with_last_target(run: Run, padded: Batch) -> Run:
+    """Where each step predicts the next, the last real step's target is padding. Make it real."""
+    widths = [axis.width for axis in padded.axes if not axis.real[0, -1]]
+    targets = (f for f in padded.targets if f.array.ndim > 1 and f.array.shape[1] in widths)
+    fillers = {field.name: field.array[0, -1] for field in targets}
+
+    def relabelled(field: Field) -> Array:
+        if field.name not in fillers or (field.array[:, -1] != fillers[field.name]).any():
+            return field.array
+        return np.concatenate([field.array[:, :-1], field.array[:, :1]], 1)
+
+    batch = run.batch.with_arrays(relabelled)
+    is_same = all(a.array is b.array for a, b in zip(batch.fields, run.batch.fields, strict=True))
+    return run if is_same else run.with_targets_of(batch)
 
 
 def _filled_up(copies: Batch) -> Batch:

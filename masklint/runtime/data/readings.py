@@ -175,10 +175,13 @@ class Reader:
             return
         lengths = array.reshape(-1, 1)
         is_named = LENGTHS_NAME.search(self.hints.name_of(field))
+        # A speech model takes the lengths of its labels as well as those of its frames.
+        counts = [f.array.reshape(-1) for f in self.batch.inputs if f is not field]
         for other in found:
             excess = lengths[:, 0] - other.steps.sum(1)
             fits = lengths.max() <= other.steps.shape[1] and lengths.min() < other.steps.shape[1]
-            if not excess.any() or (is_named and fits and excess.min() >= 0):
+            is_free = not any(np.array_equal(count, other.steps.sum(1)) for count in counts)
+            if not excess.any() or (is_named and fits and is_free and excess.min() >= 0):
                 width, side = other.steps.shape[1], other.sign.side if other.sign else "right"
                 break
         else:

@@ -149,7 +149,12 @@ class Sign:
             return self.is_likely
         if not self.is_clean:
             has_border = self._lines[:, 0 if self.side == "right" else -1].mean() > 0.9
-            return bool(self.strength >= STRONG + 1 and not has_border)
+            # Augmentation blanks bands of a spectrogram, and a few of those reach its edge.
+            runs = edge_runs(self._lines, self.side)
+            inside = self._lines & ~runs
+            are_wide = (inside[:, 1:] & inside[:, :-1]).sum() > 0.8 * inside.sum()
+            is_band = are_wide and runs.any(1).mean() < 0.25
+            return bool(self.strength >= STRONG + 1 and not has_border and not is_band)
         longest = edge_runs(self._lines, self.side).sum(1).max()
         is_long = longest > 1 and self.filled.shape[-1] >= _SHORTEST
         return bool((is_long and self.is_usual) or self.strength >= STRONG)

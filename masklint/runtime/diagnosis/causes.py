@@ -29,6 +29,18 @@ def first_reader(symptom: Symptom, known: Collection[CallKey]) -> Call | None:
     return next((call for call in readers(symptom, symptom.lab) if call.key not in known), None)
 
 
+def repeats_of(reader: Call, symptom: Symptom) -> Iterator[Call]:
+    """All calls of the reader's layer, and of each `Lambda` that the same line has made."""
+
+    def origin_of(call: Call) -> object:
+        is_lambda = symptom.lab.subject.framework.is_a(call.layer, "Lambda")
+        function = users_function(call.layer) if is_lambda else None
+        return function.__code__ if function else call.layer
+
+    calls = symptom.experiment.changed.trace(symptom.training).calls.values()
+    return (call for call in calls if origin_of(call) is origin_of(reader))
+
+
 def is_relieved(symptom: Symptom, reader: Call | None, lab: Lab) -> bool:
     """Whether the reader lets no more padding in. With no reader, whether the symptom is gone."""
     try:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import math
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -21,7 +26,7 @@ from masklint.runtime.experiments.alignment import (
 )
 from masklint.runtime.experiments.interventions import is_float, random_factors, taken
 from masklint.runtime.subjects.backends import Tensor
-from masklint.runtime.subjects.framework import Framework
+from masklint.runtime.subjects.framework import Framework, loaded
 from masklint.runtime.subjects.tracing import (
     Call,
     CallArguments,
@@ -34,6 +39,31 @@ from masklint.runtime.subjects.tracing import (
 )
 
 _TOLERANCE = 1e-2  # Only to recognise a step, in any precision.
+
+
+@contextmanager
+def reshaping_to_real_lengths(framework: Framework, padded: Batch) -> Iterator[None]:
+    """Read the user's `reshape(y, (-1, MAX_LENGTH))` as "keep the rows and the steps"."""
+    lengths = {(axis.width, int(axis.lengths[0])) for axis in padded.axes}
+
+    def reshape(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        match [*args, *kwargs.values()]:
+            case [tensor, [-1, int(width), *rest]] if framework.backend.is_tensor(tensor):
+                shape, caller = tuple(tensor.shape), sys._getframe(1).f_globals["__name__"]
+                is_short = shape[:1] == (len(padded),) and (width, *shape[1:2]) in lengths
+                is_plain = all(isinstance(size, int) for size in [*shape, *rest])
+                keeps_steps = is_short and is_plain and math.prod(shape[2:]) == math.prod(rest)
+                if keeps_steps and not caller.startswith(("keras.", "tf_keras.")):
+                    return original(tensor, (-1, shape[1], *rest))
+        return original(*args, **kwargs)
+
+    keras = framework.keras
+    modules = [loaded("tensorflow"), getattr(keras, "ops", None), getattr(keras, "backend", None)]
+    with ExitStack() as stack:
+        for module in modules:
+            if original := getattr(module, "reshape", None):
+                stack.enter_context(patch.object(module, "reshape", partial(reshape, original)))
+        yield
 
 
 @dataclass(eq=False)
@@ -66,6 +96,9 @@ class Repadder:
         is_inside = call.parent is not None and call.parent.key in self.repadded
         if not is_short and not is_inside:
             return proceed(arguments)
+        if any(s.shape[:1] == (len(self.batch),) != tuple(t.shape[:1]) for t, s in pairs):
+            # The caller's `reshape(x, (-1, length))` has made one long row of several short ones.
+            raise ValueError("a short row does not fit")
         if call.key not in self.forced and call.key not in self.repadded:
             try:
                 if not is_short:

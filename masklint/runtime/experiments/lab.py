@@ -14,7 +14,7 @@ from masklint.runtime.data.rows import poured_into
 from masklint.runtime.data.signs import is_binary, is_blank
 from masklint.runtime.experiments.alignment import Place, pick
 from masklint.runtime.experiments.comparison import Comparison
-from masklint.runtime.experiments.fixed_length import Repadder
+from masklint.runtime.experiments.fixed_length import Repadder, reshaping_to_real_lengths
 from masklint.runtime.experiments.interventions import (
     RightMask,
     cut_outputs_like_targets,
@@ -97,6 +97,8 @@ class Lab:
     def _unpadded(self, row: int, scramble: bool) -> Run:
         padded, framework, mode = self.copies(row), self.subject.framework, self.subject.modes[0]
         run = self.run(padded.batch.unpadded())
+        reshaping = Change(None, partial(reshaping_to_real_lengths, framework, padded.batch))
+        run = replace(run, changes=(*run.changes, reshaping))
         if any(field.axes for field in padded.batch.targets):
             return run.plus(cut_outputs_like_targets(framework, padded.batch))
         repadder = partial(Repadder, framework, padded.batch, padded.trace)

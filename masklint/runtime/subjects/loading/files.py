@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import inspect
 import json
+import re
 import sys
 import traceback
 import zipfile
@@ -93,12 +94,12 @@ def run_users_code(what: str, action: Callable[[], Any]) -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name in _FRAMEWORKS:
             raise UsageError(NO_KERAS.format(error)) from error
         frames = traceback.extract_tb(error.__traceback__)
-        places = [
-            source_place(f.filename, f.lineno) for f in frames if not is_installed(f.filename)
-        ]
+        own = (f for f in frames if "__autograph_generated_file" not in f.filename)
+        places = [source_place(f.filename, f.lineno) for f in own if not is_installed(f.filename)]
         if isinstance(error, SyntaxError) and error.filename:
             places.append(source_place(error.filename, error.lineno))
         text = error.msg if isinstance(error, SyntaxError) else str(error).strip()
+        text = re.sub(r"\x1b\[\d*m", "", text)  # Keras makes part of its message bold.
         place = f" ({places[-1]})" if places else ""
         raise UsageError(f"{what} raised {type(error).__name__}: {text}{place}") from error
 

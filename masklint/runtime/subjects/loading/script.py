@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import NoReturn
+from unittest.mock import Mock
 
 from masklint.errors import UsageError
 from masklint.runtime.subjects.code import cell_file
@@ -35,7 +36,8 @@ def run_script(
         main.__file__ = file
     else:  # As in Jupyter.
         os.chdir(os.path.dirname(file))
-        vars(main)["display"] = lambda *things, **_: print(*things)
+        shell = Mock(name="shell")  # Magics and commands that are run through it do nothing.
+        vars(main).update(display=lambda *things, **_: print(*things), get_ipython=lambda: shell)
 
     def run() -> None:
         try:

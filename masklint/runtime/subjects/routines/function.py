@@ -118,7 +118,7 @@ class FunctionSubject(Subject):
     def prepare(self) -> None:
         super().prepare()
         for module in self._instances("torch", "nn", "Module"):
-            if isinstance(getattr(module, "dropout", None), float):
+            if isinstance(vars(module).get("dropout"), float):
                 module.dropout = 0.0  # Recurrent layers and attention draw theirs in C++.
 
     def _changing_variables(self) -> list[Any]:
@@ -193,11 +193,18 @@ class FunctionSubject(Subject):
         watch_outputs(tracer, self._routine, run, self._inputs(tracer.batch))
 
     def _step(self, tracer: Tracer, traced: bool) -> Step:
-        run = partial(self._run_step, batch=tracer.batch, training=tracer.training)
-        step: Step = watch_step(tracer, self._routine, run, self._inputs(tracer.batch))
+        batch, inputs = tracer.batch, self._inputs(tracer.batch)
+        run = partial(self._run_step, batch=batch, training=tracer.training)
+        step: Step
+        step, found = watch_step(tracer, self._routine, run, inputs)
+        if tracer.training:  # Watched anew, so that each layer's call is its first again.
+            gradients = partial(self._gradients, batch=batch, found=found)
+            step.gradients = watch_step(tracer, self._routine, gradients, self._inputs(batch))
         return step
 
-    def _run_step(self, inputs: list[Tensor], batch: Batch, training: bool) -> Step:
+    def _run_step(
+        self, inputs: list[Tensor], batch: Batch, training: bool
+    ) -> tuple[Step, Gradients]:
         for metric in self._metrics:
             metric.reset_state()
         result, found = self._run(inputs, training)
@@ -213,7 +220,7 @@ class FunctionSubject(Subject):
             for name, value in values.items()
             if "loss" not in name and not np.isclose(value, list(losses.values())).any()
         }
-        return Step(losses, metrics, self._gradients(inputs, batch, found) if training else {})
+        return Step(losses, metrics), found
 
     @property
     def _metrics(self) -> list[Any]:
