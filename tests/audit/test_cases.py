@@ -21,11 +21,23 @@ from padded_rows import CLASSES, WIDTH, tags, tokens
 
 import masklint
 
+# Keras 3.6 cannot run these models, or their bug does not show in the same way.
+NOT_ON_THE_OLDEST_KERAS = {
+    "additive_mask_that_overflows",
+    "attention_erases_its_inputs_mask",
+    "concatenated_with_a_bare_input",
+    "concatenated_with_a_bare_input_mended",
+    "mask_as_sample_weight_mended",
+    "two_sequences_joined_in_time",
+}
+
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case(case):
     if case.needs not in (None, keras.backend.backend()):
         pytest.skip(f"happens on {case.needs} only")
+    if keras.__version__.startswith("3.6.") and case.name in NOT_ON_THE_OLDEST_KERAS:
+        pytest.skip("needs a later Keras")
     report = masklint.audit(*case.build())
     assert [(f.code, f.layer) for f in report.findings] == case.expected, str(report)
     assert not report.skipped, str(report)

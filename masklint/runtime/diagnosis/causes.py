@@ -160,7 +160,8 @@ def blame_gradients(symptom: Symptom) -> Blame:
     suspects = [
         c
         for c in later
-        if users_function(c.layer, "call") or subject.framework.is_operation(c.layer)
+        if (users_function(c.layer, "call") or subject.framework.is_operation(c.layer))
+        and any(s.values is None or s.values.dtype != bool for s in c.outputs)  # Masks have none.
     ]
     nan_targets = any(
         field.role != "x" and field.array.dtype.kind == "f" and not np.isfinite(field.array).all()
