@@ -126,7 +126,11 @@ def _likely(trace: Trace, entry: Site, mixings: list[Mixing]) -> Suspicion | Non
     """Ids are nearly always padded. Frames may come in windows of one length."""
     layer = (mixings[0].entry or UNMASKED).layer
     inputs = {source for mixing in mixings for source in mixing.operand.inputs}
-    trained = [one for model in trace.all(Wiring) for one in model.inputs if one.is_trained]
+    # A model that starts with an unknown layer, such as Keras 1's `Merge`, may hold this one.
+    read = {
+        one for call in trace.all(LayerCall) if call.input.attached for one in call.input.inputs
+    }
+    trained = [one for model in trace.all(Wiring) for one in model.inputs & read if one.is_trained]
     if trained and not any(one.is_trained for own in inputs for one in (own, *own.stands_for)):
         return None  # The code trains other models, and only shows or reuses this one.
     if layer == "RepeatVector":  # Its steps are all alike, so only labels can be padded.
@@ -135,16 +139,19 @@ def _likely(trace: Trace, entry: Site, mixings: list[Mixing]) -> Suspicion | Non
         is_taken = any(one.paddings for one in trained)  # It is seen to go to another model.
         if is_taken or trace.may_have_keras_masks(trace.module):
             return None  # In the second case it may be a part of a model that has a mask.
+        is_recurrent = any(one.way is Way.RECURRENCE for one in mixings)
         mixings = [
             one
             for one in mixings
-            if one.way in (Way.RECURRENCE, Way.SOFTMAX) or ("Pool" in one.by and one.takes_mask)
+            if one.way in (Way.RECURRENCE, Way.SOFTMAX)
+            or ("Pool" in one.by and one.takes_mask)
+            or (one.by == "the loss" and is_recurrent)
         ]
     for nearby in trace.nearby_paddings:
         mixing = next(
             (one for one in mixings if one.by and one.meets_padding_on(nearby.side)), None
         )
-        if mixing and not nearby.is_for_one_row:
+        if mixing and not nearby.is_for_use:
             return Suspicion(_finding(entry, mixing, nearby.note, None, False))
     return None
 

@@ -37,70 +37,69 @@ embedding with a row of zeros does.
 
 import re
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from masklint.analysis.facts.events import LayerCall
-from masklint.analysis.facts.tensors import Kind, Unmasked
+from masklint.analysis.facts.tensors import Kind, Tensor, Unmasked
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.facts.values import Builtin, number
 from masklint.analysis.findings import finding
-from masklint.finding import Finding
+from masklint.finding import Finding, Note
 
 ACROSS_FILES = True
-_EFFECT = "No step is masked, so the model reads the padding as data."
+_CHANGES = "the padding changes here"
 _MOVES_PADDING = ("Embedding", "Dense", "Normalization", "LayerNormalization", "BatchNormalization")
+
+
+class _Cause(NamedTuple):
+    words: str
+    advice: str
+    note: Note
+    is_certain: bool = False
 
 
 def check(trace: Trace) -> Iterator[Finding]:
     for call in trace.all(LayerCall):
-        layer, data = call.layer, call.input
-        wanted = _value_looked_for(layer) if isinstance(layer, Builtin) else None
-        if wanted is None or not isinstance(layer, Builtin):
+        layer = call.layer
+        if not isinstance(layer, Builtin) or (wanted := _value_looked_for(layer)) is None:
             continue
-        others = [
-            p for p in data.paddings if p.is_certain and p.value is not None and p.value != wanted
-        ]
-        if others and data.kind is Kind.RAW:
-            padding = others[0]
+        for cause in islice(_causes(layer, call.input, wanted), 1):
             yield finding(
                 layer.site,
-                f"this masks the value {wanted:g}, but the data is padded with {padding.value:g}",
-                is_error=True,
-                label="this never meets its value",
-                effect=_EFFECT,
-                advice=f"Pad with {wanted:g}, and keep that value for padding only.",
-                notes=[padding.site.note("the data is padded here")],
+                f"this masks the value {wanted:g}, but {cause.words}",
+                is_error=cause.is_certain,
+                label="the padding does not have this value",
+                effect="No step is masked, so the model reads the padding as data.",
+                advice=cause.advice,
+                notes=[cause.note],
             )
-        shifted = [padding.shifted_at for padding in data.paddings if padding.shifted_at]
-        if shifted and layer.name == "Masking":
-            yield finding(
-                layer.site,
-                f"this masks the value {wanted:g}, but the data is normalised after it is padded",
-                is_error=False,
-                label="this never meets its value",
-                effect=_EFFECT,
-                advice="Normalise each sequence first, and pad it afterwards.",
-                notes=[shifted[0].note("the padding changes here")],
-            )
-        state = data.attached
-        if layer.name != "Masking" or not isinstance(state, Unmasked) or not state.site:
-            continue
-        is_preset = re.search("weights|initializer|trainable|use_bias", state.site.text)
-        if (
-            state.layer in _MOVES_PADDING
-            and data.kind is not Kind.RAW
-            and not (data.is_masked or is_preset)
-        ):
-            yield finding(
-                layer.site,
-                f"this masks the value {wanted:g}, but `{state.layer}` has changed the padding",
-                is_error=False,
-                label="this never meets its value",
-                effect=_EFFECT,
-                advice="Give the `Embedding` `mask_zero=True` instead."
-                if state.layer == "Embedding"
-                else "Make `Masking` the first layer.",
-                notes=[state.site.note("the padding changes here")],
-            )
+
+
+def _causes(layer: Builtin, data: Tensor, wanted: float) -> Iterator[_Cause]:
+    """The reasons why the padding is not `wanted` when it gets to the layer, the surest first."""
+    pad_with = f"Pad with {wanted:g}, and keep that value for padding only."
+    for padding in data.paddings if data.kind is Kind.RAW else ():
+        note = padding.site.note("the data is padded here")
+        if padding.is_certain and padding.value not in (None, wanted):
+            yield _Cause(f"the data is padded with {padding.value:g}", pad_with, note, True)
+        elif padding.is_last_id and wanted == 0:
+            words = "the data is padded with an id from the end of the vocabulary"
+            yield _Cause(words, pad_with, note, padding.is_certain)
+    if layer.name != "Masking":
+        return
+    for site in filter(None, (padding.shifted_at for padding in data.paddings)):
+        advice = "Normalise each sequence first, and pad it afterwards."
+        yield _Cause("the data is normalised after it is padded", advice, site.note(_CHANGES))
+    state = data.attached
+    if not (isinstance(state, Unmasked) and state.site and state.layer in _MOVES_PADDING):
+        return
+    is_preset = re.search("weights|initializer|trainable|use_bias", state.site.text)
+    if data.kind is not Kind.RAW and not (data.is_masked or is_preset):
+        advice = "Make `Masking` the first layer."
+        if state.layer == "Embedding":
+            advice = "Give the `Embedding` `mask_zero=True` instead."
+        yield _Cause(f"`{state.layer}` has changed the padding", advice, state.site.note(_CHANGES))
 
 
 def _value_looked_for(layer: Builtin) -> float | None:

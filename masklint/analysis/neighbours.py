@@ -192,7 +192,7 @@ class Neighbours:
             return self._paddings_of([self._module.path], by_hand_too=False)
         paths = [*self._program, *(one for path in self._program for one in self._imports_of(path))]
         found = self._paddings_of(paths, by_hand_too=True)
-        if any(not one.is_for_one_row for one in found):
+        if any(not one.is_for_use for one in found):
             return found
         # Another script may pad the data and save it.
         for path in self._writers_for(paths):
@@ -200,7 +200,7 @@ class Neighbours:
         return found
 
     def _writers_for(self, paths: list[str]) -> Iterator[str]:
-        """The scripts that save a file which a program reads, or that save beside it."""
+        """The scripts that may save a file which a program reads."""
         read = "".join(map(self._project.code_at, paths))
         if not re.search(_READS, read):
             return
@@ -208,8 +208,11 @@ class Neighbours:
         candidates = (path for word in _WRITING_WORDS for path in self._mentioning(word))
         for path in dict.fromkeys(candidates):
             code = self._project.code_at(path)
-            is_beside = os.path.dirname(path) == folder
-            is_linked = is_beside or not names.isdisjoint(re.findall(_DATA_FILE, code))
+            saved = set(re.findall(_DATA_FILE, code))
+            is_near = os.path.dirname(path) == folder or (
+                self._is_small_project and not (names and saved)
+            )
+            is_linked = is_near or names & saved
             if is_linked and re.search(_WRITES, code) and not _BUILDS_MODEL.search(code):
                 yield path
 
@@ -230,7 +233,7 @@ class Neighbours:
             if "load_model(" in code and names.intersection(re.findall(_SAVED, code)):
                 paddings = self._paddings_of([path], by_hand_too=False)
                 trains = ".fit" in code  # Then only what is padded row by row can be for use.
-                found += (one for one in paddings if one.is_for_one_row or not trains)
+                found += (one for one in paddings if one.is_for_use or not trains)
         return found
 
     def _paddings_of(self, paths: list[str], by_hand_too: bool) -> list[NearbyPadding]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from masklint.analysis import heuristics
 from masklint.analysis.facts.origins import Side
-from masklint.analysis.index.outline import Module
+from masklint.analysis.index.outline import Function, Module, Scope
 from masklint.analysis.operations.data import SIDES
 from masklint.analysis.operations.registry import OPERATIONS, PADS
 from masklint.finding import Note
@@ -18,21 +18,24 @@ PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "Te
 # Every way of padding by hand has one of these on one of its lines.
 _BY_HAND = (
     r"\] *\* *[(\w]|\* *\[|\b(?:pad|zeros|full|tile|fix_length)\(|while len\("
-    r"|\brange\(.*(?:-|pad|len\(.*,)|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w"
+    r"|\brange\(.*(?:-|pad|len\(.*,)|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w|fillvalue"
     r"|padding *= *(?:True|.max_len|.longest)|sequence_length *="
 )
+_BLANKS = r"([\w.]*(zeros|full)\(|\[\w+\] *\*)"
+_ASKS = re.compile(r"\.predict\w*\(|\bmodel\(")
+_FEEDS = re.compile(r"\.fit|train_on_batch|GradientTape|yield")
 _JOINERS = ("concatenate", "concat", "vstack", "hstack", "append")
 
 
 class NearbyPadding(NamedTuple):
     note: Note
     side: Side | None
-    is_for_one_row: bool = False  # As when one text is prepared for `predict`.
+    is_for_use: bool = False  # It is prepared for `predict`, and not for training.
 
 
 class _Found(NamedTuple):
     side: Side | None
-    is_for_one_row: bool = False
+    is_for_use: bool = False
 
 
 def _pattern(code: str, by_hand_too: bool) -> str:
@@ -57,9 +60,16 @@ def paddings_in(module: Module, by_hand_too: bool) -> Iterator[NearbyPadding]:
             if found := reader.padding(node):
                 place = getattr(node, "iter", None) or getattr(node, "test", node)
                 note = Note(module.path, module.source.span_of(place), "the data is padded here")
-                yield NearbyPadding(note, *found)
+                is_for_use = found.is_for_use or _only_asks(module.scope_at(node.lineno))
+                yield NearbyPadding(note, found.side, is_for_use)
                 continue
         pending += reversed(list(ast.iter_child_nodes(node)))
+
+
+def _only_asks(scope: Scope) -> bool:
+    """Whether it is a function that asks a model for answers, and trains none."""
+    is_asking = isinstance(scope, Function) and _ASKS.search(scope.code)
+    return bool(is_asking) and not _FEEDS.search(scope.code)
 
 
 def _name(node: ast.AST) -> str:
@@ -88,10 +98,18 @@ class _Reader:
             return self._joined([node.left, node.right])
         if isinstance(node, ast.AugAssign):
             return self._joined([node.target, node.value])
+        if isinstance(node, ast.Subscript):
+            # `pad_sequences([row])[0]` makes one row of many, and no batch to predict on.
+            taken = _by_library(node.value) if isinstance(node.value, ast.Call) else None
+            return _Found(taken.side) if taken else _filled_then_cut(node)
         if isinstance(node, ast.For | ast.While):
             return self._by_loop(node)
         if isinstance(node, ast.Assign):
-            return _copied_into_row(node.targets[0]) or self._named_filler(node)
+            return (
+                self._copied_into_row(node.targets[0])
+                or self._named_filler(node)
+                or self._filled_step_by_step(node)
+            )
         return None
 
     def _by_call(self, call: ast.Call) -> _Found | None:
@@ -100,6 +118,8 @@ class _Reader:
             return None
         if name == "extend":
             return self._joined([call.func, arguments[0]])
+        if name == "zip_longest" and isinstance(call.args[0] if call.args else None, ast.Starred):
+            return _Found("right") if call.keywords else None
         if name in _JOINERS:
             return self._joined(arguments if name == "append" else _items(arguments[0]))
         if name == "pad" and len(arguments) > 1 and self._is_shortfall(arguments[1]):
@@ -109,14 +129,40 @@ class _Reader:
             return _Found("left" if is_first else "right")
         return self._buffer(_items(arguments[0])) if name in ("zeros", "full") else None
 
-    def _buffer(self, shape: Sequence[ast.expr]) -> _Found | None:
+    def _buffer(self, shape: Sequence[ast.expr], is_for_rows: bool = False) -> _Found | None:
         """`zeros((rows, max_length))`, unless the rows are windows cut to that very length."""
-        width = _name(shape[1]) if len(shape) > 1 else ""
-        if not heuristics.is_longest(width) or re.search(
-            rf":[^\]\n]*\+ *[\w.]*{width}", self._code
-        ):
+        if len(shape) < 2 or not (is_for_rows or heuristics.is_longest(_name(shape[1]))):
             return None
-        return _Found("right", is_for_one_row=getattr(shape[0], "value", None) == 1)
+        width = re.escape(_name(shape[1]) or ast.unparse(shape[1]))
+        if re.search(rf":[^\]\n]*\+ *[\w.]*{width}", self._code):
+            return None
+        return _Found("right", is_for_use=getattr(shape[0], "value", None) == 1)
+
+    def _copied_into_row(self, target: ast.expr) -> _Found | None:
+        """`batch[row, : len(steps)] = steps`, or the same for one row of blanks."""
+        if not isinstance(target, ast.Subscript):
+            return None
+        first, *others = _items(target.slice)
+        if isinstance(first, ast.Slice):
+            is_blank = re.search(rf"\b{_name(target.value)} *= *{_BLANKS}", self._code)
+            steps = first if is_blank or isinstance(target.value, ast.Subscript) else None
+        else:
+            steps = others[0] if others and isinstance(others[0], ast.Slice) else None
+        bound = steps and (steps.upper or steps.lower)
+        if not (steps and bound and re.search(r"\blen\(|shape\[0\]", ast.unparse(bound))):
+            return None
+        return _Found("right" if steps.upper else "left")
+
+    def _filled_step_by_step(self, node: ast.Assign) -> _Found | None:
+        """`ids = zeros((rows, 50))`, and then `ids[i, j] = ...` as `j` counts a row's steps."""
+        name, made = _name(node.targets[0]), node.value
+        if not (name and isinstance(made, ast.Call) and _name(made) == "zeros" and made.args):
+            return None
+        shape = _items(made.args[0])
+        stores = re.findall(rf"\b{name}\[\w+(?:, *|\]\[)(\w+)\] *= ", self._code)
+        is_counted = any(re.search(rf"for {j}, *\w+ in enumerate", self._code) for j in stores)
+        is_ids = len(shape) == 2 and "int" in ast.unparse(made)
+        return self._buffer(shape, is_for_rows=True) if is_counted and is_ids else None
 
     def _joined(self, parts: Sequence[ast.expr]) -> _Found | None:
         if len(parts) < 2 or self._is_filler(parts[0]) == self._is_filler(parts[-1]):
@@ -211,12 +257,12 @@ def _by_library(call: ast.Call) -> _Found | None:
     return _Found("right") if pads else None
 
 
-def _copied_into_row(target: ast.expr) -> _Found | None:
-    """`batch[row, : len(steps)] = steps`"""
-    parts = _items(target.slice) if isinstance(target, ast.Subscript) else []
-    if len(parts) < 2 or isinstance(parts[0], ast.Slice) or not isinstance(parts[1], ast.Slice):
+def _filled_then_cut(node: ast.Subscript) -> _Found | None:
+    """`(row + [0] * width)[:width]`"""
+    joined, cut = node.value, node.slice
+    if not (isinstance(joined, ast.BinOp) and isinstance(cut, ast.Slice)):
         return None
-    bound = parts[1].upper or parts[1].lower
-    if not (bound and re.search(r"\blen\(|shape\[0\]", ast.unparse(bound))):
+    blanks = joined.right if cut.upper else joined.left
+    if not (isinstance(blanks, ast.BinOp) and isinstance(blanks.left, ast.List)):
         return None
-    return _Found("right" if parts[1].upper else "left")
+    return _Found("right" if cut.upper else "left")

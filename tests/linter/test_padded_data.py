@@ -45,6 +45,17 @@ BY_HAND = {
     "zeros = np.zeros((missing, 3)); return np.concatenate((zeros, row))": "left",
     "return np.pad(row, pad_width=((0, 0), (0, width - row.shape[1])))": "right",
     "batch[0, : len(row)] = row": "right",
+    "batch[0][-len(row) :] = row": "left",
+    "out = np.zeros(width); out[: len(row)] = row": "right",
+    "out = load(); out[: len(row)] = row": None,
+    "return (row + [0] * width)[:width]": "right",
+    "return ([0] * width + row)[-width:]": "left",
+    "return list(zip_longest(*row, fillvalue=0))": "right",
+    "x = np.zeros((9, 50), 'int32')\n    for j, word in enumerate(row): x[0, j] = word": "right",
+    "x = np.zeros((9, 50), 'int32')\n    for word in row: x[0, word] = 1": None,
+    "return keras.utils.pad_sequences([row], width)[0]": "left",
+    "return keras.utils.pad_sequences([row], width)": None,
+    "return model.predict([[0] * missing + row])": None,
     "return np.zeros((len(row), max_source_length, 3))": "right",
     "return np.zeros((len(row), maxlen)), [row[i : i + maxlen] for i in range(9)]": None,
     "return row + [row[i] for i in range(missing)]": None,
@@ -63,7 +74,7 @@ def test_padding_by_hand_is_a_warning(project, padding, side):
     assert bool(found(project, {"train.py": forward})) == (side == "left")
 
 
-@pytest.mark.parametrize(("name", "count"), [("rows", 1), ("other", 0)])
+@pytest.mark.parametrize(("name", "count"), [("rows", 1), ("other", 0), ("' + name + '", 1)])
 def test_padding_by_hand_in_another_script_is_linked_by_the_saved_file(project, name, count):
     files = {
         "tools/fill.py": "def fill(row):\n    return row + [0] * (9 - len(row))\n",
@@ -76,6 +87,7 @@ def test_padding_by_hand_in_another_script_is_linked_by_the_saved_file(project, 
 FUNCTIONAL = "ids = keras.Input((None,))\n{}\nmodel = keras.Model(ids, x)"
 HUB = "x = keras_hub.layers.TokenAndPositionEmbedding(9, 9, 4{})(ids)\nx = {}"
 BLOCK_OF_HUB = "keras_hub.layers.TransformerEncoder(4, 2)"
+ENCODER = "layers.GRU(4, return_sequences=True, return_state=True)(layers.Embedding(9, 4)(ids))"
 WIRINGS = {
     "x = layers.GRU(4)(unknown(layers.Embedding(9, 4)(ids)))": ["warning"],
     "x = layers.GRU(4)(unknown(ids))": [],
@@ -90,6 +102,11 @@ WIRINGS = {
     "x = layers.Conv2D(2, (3, 4))(layers.Reshape((9, 4, 1))(layers.Embedding(9, 4)(ids)))": [
         "error"
     ],
+    "x = layers.Bidirectional(cell(4))(layers.Embedding(9, 4)(ids))": ["warning"],
+    "cell = layers.GRU if small else layers.LSTM\n"
+    "x = layers.Bidirectional(cell(4))(layers.Embedding(9, 4)(ids))": ["error"],
+    f"x, state = {ENCODER}\nx = unknown(x, state)": ["error"],
+    f"x, state = {ENCODER}\nx = unknown(x)": [],
     HUB.format("", f"{BLOCK_OF_HUB}(x)"): ["error"],
     HUB.format(", mask_zero=True", f"{BLOCK_OF_HUB}(x)"): [],
     HUB.format("", f"{BLOCK_OF_HUB}(x, padding_mask=given)"): [],
@@ -135,6 +152,28 @@ def test_normalising_padded_data_moves_its_padding(project, scaled, count):
     model = "keras.Sequential([layers.Masking(), layers.GRU(4)])"
     script = f"{HEAD}x = {PADDED}\n{model}.fit({scaled}, y)\n"
     assert found(project, {"train.py": script}) == [("train.py", "MSK304", "warning")] * count
+
+
+@pytest.mark.parametrize(("value", "count"), [("len(words) - 1", 1), ("index['PAD']", 0)])
+def test_the_last_id_of_a_vocabulary_is_not_zero(project, value, count):
+    model = MODEL.replace("9, 4", "9, 4, mask_zero=True")
+    script = f"{HEAD}{model}.fit(keras.utils.pad_sequences(rows, value={value}), y)\n"
+    assert found(project, {"train.py": script}) == [("train.py", "MSK304", "error")] * count
+
+
+def test_a_loss_over_one_hot_steps_probably_counts_their_padding(project):
+    script = f"""{HEAD}
+x = encode({PADDED})
+model = keras.Sequential([layers.GRU(4, return_sequences=True), layers.Dense(9)])
+model.compile(loss="categorical_crossentropy")
+model.fit(batches())
+"""
+    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")]
+
+
+def test_a_model_may_be_trained_inside_an_unknown_layer(project):
+    script = f"{HEAD}keras.Sequential([Merge([{MODEL}, other])]).fit({PADDED}, y)\n"
+    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")]
 
 
 def test_a_model_is_found_behind_its_package(project):

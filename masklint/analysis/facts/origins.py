@@ -19,6 +19,7 @@ class Padding(NamedTuple):
     is_certain: bool = True  # False once it has passed through code that was not followed.
     use: str = ""  # "train", "score" or "predict", once a model has been given it.
     shifted_at: Site | None = None  # Where a mean was taken off it, and so off its padding.
+    is_last_id: bool = False  # Its value is worked out from a size, as `len(words) - 1` is.
     is_in_model: bool = False  # A layer of the model itself pads it.
 
 

@@ -9,7 +9,7 @@ import os
 from masklint.analysis import heuristics
 from masklint.analysis.facts.origins import Mask
 from masklint.analysis.facts.sites import Site
-from masklint.analysis.facts.tensors import UNKNOWN, Carried, Dependence, Kind, Tensor, escape
+from masklint.analysis.facts.tensors import UNKNOWN, Carried, Dependence, Fate, Kind, Tensor, escape
 from masklint.analysis.facts.values import (
     NONE,
     Arguments,
@@ -225,6 +225,9 @@ class Interpreter(Functions):
             if name == "tqdm":
                 return arguments.all[0]
         custom.mark_handed_on(arguments)
+        for given in map(as_tensor, arguments.all):
+            for mixing in given.dependence.mixings if given.timeline.fate is Fate.POOLED else ():
+                mixing.is_optional = False  # As when an encoder's last state goes to a decoder.
         return tokenized(arguments.keywords, site) or opaque(arguments.all)
 
     def _call_library(self, callee: External, arguments: Arguments, site: Site) -> Value:

@@ -35,7 +35,10 @@ from masklint.analysis.facts.tensors import (
 from masklint.analysis.facts.values import (
     UNCLEAR,
     Arguments,
+    Bound,
     Builtin,
+    Either,
+    Instance,
     Items,
     Value,
     literal,
@@ -47,6 +50,9 @@ from masklint.analysis.keras.table import Job
 from masklint.analysis.operations import products, reductions
 from masklint.analysis.operations.registry import derived, opaque
 from masklint.sources.releases import Behaviour
+
+_MODES = ("return_sequences", "return_state", "go_backwards")
+_UNKNOWN_OPTIONS = Bound({}, {}, is_open=True)
 
 
 def apply_builtin(runner: Runner, layer: Builtin, arguments: Arguments, site: Site) -> Value:
@@ -111,15 +117,19 @@ def _dot(call: Application) -> Value:
 
 
 def _recur(call: Application) -> Value:
-    options, is_both_ways = call.options, call.name == "Bidirectional"
+    is_both_ways = call.name == "Bidirectional"
     if is_both_ways:
-        inner = options.value("layer")
-        if not isinstance(inner, Builtin):
+        inner = call.options.value("layer")
+        choices = inner.options if isinstance(inner, Either) else (inner,)
+        if any(isinstance(one, Instance) for one in choices):  # It may make a mask of its own.
             return opaque(call.arguments.all)
-        options = inner.options
-    gives_steps, gives_state, goes_back = map(
-        options.literal, ("return_sequences", "return_state", "go_backwards")
-    )
+        settings = [
+            one.options if isinstance(one, Builtin) else _UNKNOWN_OPTIONS for one in choices
+        ]
+    else:
+        settings = [call.options]
+    modes = {tuple(map(one.literal, _MODES)) for one in settings}
+    gives_steps, gives_state, goes_back = modes.pop() if len(modes) == 1 else [UNCLEAR] * 3
     if UNCLEAR in (gives_steps, gives_state, goes_back):
         state = call.input.attached
         if isinstance(state, Unmasked) and len(call.arguments.all) == 1 and not call.has_mask:

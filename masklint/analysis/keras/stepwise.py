@@ -61,10 +61,9 @@ def vectorize(call: Application) -> Value:
     if is_one_text and not call.options.has("output_sequence_length"):
         return opaque(call.arguments.all)
     # Text that is split into characters is often cut into pieces of one length.
-    result = padded(call.layer.site, "right", 0, call.options.literal("split") != "character")
-    if call.input.timeline.fate is not Fate.UNRELATED:
-        for source in result.inputs:
-            source.paddings[0] = source.paddings[0]._replace(is_in_model=True)
+    is_certain = call.options.literal("split") != "character"
+    is_in_model = call.input.timeline.fate is not Fate.UNRELATED
+    result = padded(call.layer.site, "right", 0, is_certain=is_certain, is_in_model=is_in_model)
     return result._replace(dependence=result.dependence.join(call.input.dependence))
 
 

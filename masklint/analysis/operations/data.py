@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from masklint.analysis.facts.origins import Input, Padding, Side
 from masklint.analysis.facts.shapes import ANY_SHAPE
 from masklint.analysis.facts.sites import Site
-from masklint.analysis.facts.tensors import UNMASKED, Tensor
+from masklint.analysis.facts.tensors import UNMASKED, Kind, Tensor
 from masklint.analysis.facts.values import (
     Items,
     Stream,
@@ -20,15 +22,16 @@ from masklint.analysis.operations.registry import PADS, Call, opaque, operation
 SIDES: dict[object, Side] = {"pre": "left", "post": "right"}
 
 
-def padded(site: Site, side: Side | None, value: float | None, is_certain: bool = True) -> Tensor:
-    source = Input("data", Padding(site, side, value, is_certain))
+def padded(site: Site, side: Side | None, value: float | None, **facts: Any) -> Tensor:
+    source = Input("data", Padding(site, side, value, **facts))
     return new_input(source, ANY_SHAPE.as_sequence())._replace(attached=UNMASKED)
 
 
 @operation("pad_sequences", "sequences, maxlen, dtype, padding='pre', truncating, value=0.0", PADS)
 def _pad_sequences(call: Call) -> Value:
     side = SIDES.get(call.arguments.literal("padding"))
-    return padded(call.site, side, number(call.arguments.value("value")))
+    value = call.arguments.value("value")
+    return padded(call.site, side, number(value), is_last_id=as_tensor(value).kind is Kind.SIZE)
 
 
 @operation("to_tensor", "x, default_value=0", PADS)
