@@ -151,7 +151,8 @@ def _likely(trace: Trace, entry: Site, mixings: list[Mixing]) -> Suspicion | Non
         mixing = next(
             (one for one in mixings if one.by and one.meets_padding_on(nearby.side)), None
         )
-        if mixing and not nearby.is_for_use:
+        may_be_features = nearby.is_of_numbers and layer not in ("Embedding", "RepeatVector")
+        if mixing and not (nearby.is_for_use or may_be_features):
             return Suspicion(_finding(entry, mixing, nearby.note, None, False))
     return None
 

@@ -18,10 +18,12 @@ PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "Te
 # Every way of padding by hand has one of these on one of its lines.
 _BY_HAND = (
     r"\] *\* *[(\w]|\* *\[|\b(?:pad|zeros|full|tile|fix_length)\(|while len\("
-    r"|\brange\(.*(?:-|pad|len\(.*,)|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w|fillvalue"
+    r"|\brange\(.*(?:-|pad|len\(.*,)|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w"
+    r"|fillvalue|, *: *\w+\] *= *\w"
     r"|padding *= *(?:True|.max_len|.longest)|sequence_length *="
 )
 _BLANKS = r"([\w.]*(zeros|full)\(|\[\w+\] *\*)"
+_NUMBERS = re.compile(r"\[-?[\d.]+\] \*")
 _ASKS = re.compile(r"\.predict\w*\(|\bmodel\(")
 _FEEDS = re.compile(r"\.fit|train_on_batch|GradientTape|yield")
 _JOINERS = ("concatenate", "concat", "vstack", "hstack", "append")
@@ -31,11 +33,13 @@ class NearbyPadding(NamedTuple):
     note: Note
     side: Side | None
     is_for_use: bool = False  # It is prepared for `predict`, and not for training.
+    is_of_numbers: bool = False  # A list is filled up with numbers, so its items are no frames.
 
 
 class _Found(NamedTuple):
     side: Side | None
     is_for_use: bool = False
+    is_of_numbers: bool = False
 
 
 def _pattern(code: str, by_hand_too: bool) -> str:
@@ -61,7 +65,7 @@ def paddings_in(module: Module, by_hand_too: bool) -> Iterator[NearbyPadding]:
                 place = getattr(node, "iter", None) or getattr(node, "test", node)
                 note = Note(module.path, module.source.span_of(place), "the data is padded here")
                 is_for_use = found.is_for_use or _only_asks(module.scope_at(node.lineno))
-                yield NearbyPadding(note, found.side, is_for_use)
+                yield NearbyPadding(note, found.side, is_for_use, found.is_of_numbers)
                 continue
         pending += reversed(list(ast.iter_child_nodes(node)))
 
@@ -149,9 +153,16 @@ class _Reader:
         else:
             steps = others[0] if others and isinstance(others[0], ast.Slice) else None
         bound = steps and (steps.upper or steps.lower)
-        if not (steps and bound and re.search(r"\blen\(|shape\[0\]", ast.unparse(bound))):
+        if not (steps and bound and self._is_length_of_row(bound)):
             return None
         return _Found("right" if steps.upper else "left")
+
+    def _is_length_of_row(self, node: ast.expr) -> bool:
+        """Whether it holds `len(row)` or `row.shape[0]`, or is a variable that is set to that."""
+        if not isinstance(node, ast.Name):
+            return re.search(r"\blen\(|shape\[0\]", ast.unparse(node)) is not None
+        set_to = rf"\b{node.id}(?: *= *(?:min\(.*)?(?:len\(|\w+\.shape\[0)|, *\w+ *= *\w+\.shape)"
+        return re.search(set_to, self._code) is not None
 
     def _filled_step_by_step(self, node: ast.Assign) -> _Found | None:
         """`ids = zeros((rows, 50))`, and then `ids[i, j] = ...` as `j` counts a row's steps."""
@@ -167,7 +178,9 @@ class _Reader:
     def _joined(self, parts: Sequence[ast.expr]) -> _Found | None:
         if len(parts) < 2 or self._is_filler(parts[0]) == self._is_filler(parts[-1]):
             return None
-        return _Found("left" if self._is_filler(parts[0]) else "right")
+        is_first = self._is_filler(parts[0])
+        is_of_numbers = _NUMBERS.match(ast.unparse(parts[0] if is_first else parts[-1]))
+        return _Found("left" if is_first else "right", is_of_numbers=bool(is_of_numbers))
 
     def _named_filler(self, node: ast.Assign) -> _Found | None:
         """The filler is kept in a variable. How that is joined to the row tells the side."""

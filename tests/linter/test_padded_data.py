@@ -45,6 +45,8 @@ BY_HAND = {
     "zeros = np.zeros((missing, 3)); return np.concatenate((zeros, row))": "left",
     "return np.pad(row, pad_width=((0, 0), (0, width - row.shape[1])))": "right",
     "batch[0, : len(row)] = row": "right",
+    "steps, _ = row.shape; batch[0, :steps] = row": "right",
+    "batch[0, :width] = row": None,
     "batch[0][-len(row) :] = row": "left",
     "out = np.zeros(width); out[: len(row)] = row": "right",
     "out = load(); out[: len(row)] = row": None,
@@ -88,6 +90,7 @@ FUNCTIONAL = "ids = keras.Input((None,))\n{}\nmodel = keras.Model(ids, x)"
 HUB = "x = keras_hub.layers.TokenAndPositionEmbedding(9, 9, 4{})(ids)\nx = {}"
 BLOCK_OF_HUB = "keras_hub.layers.TransformerEncoder(4, 2)"
 ENCODER = "layers.GRU(4, return_sequences=True, return_state=True)(layers.Embedding(9, 4)(ids))"
+STEPPED = "steps = layers.Embedding(9, 4{})(ids)\nfor t in range(9):\n    x = layers.GRU(4)({})"
 WIRINGS = {
     "x = layers.GRU(4)(unknown(layers.Embedding(9, 4)(ids)))": ["warning"],
     "x = layers.GRU(4)(unknown(ids))": [],
@@ -107,6 +110,10 @@ WIRINGS = {
     "x = layers.Bidirectional(cell(4))(layers.Embedding(9, 4)(ids))": ["error"],
     f"x, state = {ENCODER}\nx = unknown(x, state)": ["error"],
     f"x, state = {ENCODER}\nx = unknown(x)": [],
+    STEPPED.format("", "steps[:, t : t + 1]"): [],
+    STEPPED.format(", mask_zero=True", "steps[:, t, None]"): [],
+    STEPPED.format("", "steps[:, t:]"): ["error"],
+    "x = ids if is_embedded else layers.Embedding(9, 4)(ids)\nx = layers.GRU(4)(x)": ["error"],
     HUB.format("", f"{BLOCK_OF_HUB}(x)"): ["error"],
     HUB.format(", mask_zero=True", f"{BLOCK_OF_HUB}(x)"): [],
     HUB.format("", f"{BLOCK_OF_HUB}(x, padding_mask=given)"): [],
@@ -169,6 +176,13 @@ model.compile(loss="categorical_crossentropy")
 model.fit(batches())
 """
     assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")]
+
+
+@pytest.mark.parametrize(("blank", "count"), [("0.0", 0), ("np.zeros(3)", 1)])
+def test_a_list_that_is_filled_with_numbers_holds_no_frames(project, blank, count):
+    padding = f"row += [{blank}] * (9 - len(row))"
+    script = f"{HEAD}{padding}\nkeras.Sequential([layers.GRU(4)]).fit(x, y)\n"
+    assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")] * count
 
 
 def test_a_model_may_be_trained_inside_an_unknown_layer(project):

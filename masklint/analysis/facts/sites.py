@@ -66,6 +66,11 @@ class Site(NamedTuple):
         return source.span_of(node)
 
     @property
+    def position(self) -> tuple[str, int, int]:
+        """Orders places by file, and then as they stand in it."""
+        return self.module.path, self.node.lineno, self.node.col_offset
+
+    @property
     def text(self) -> str:
         """As the user wrote it, without enclosing parentheses."""
         return self.module.source.document.excerpt(self.span)

@@ -136,7 +136,7 @@ def join_attached(a: Attached, b: Attached) -> Attached:
     if a is None or b is None:
         return None
     if type(a) is type(b):
-        return a
+        return b if isinstance(b, Unmasked) and a == UNMASKED else a
     kept = a if isinstance(a, Dropped) or isinstance(b, Unmasked) else b
     if isinstance(kept, Dropped):
         return kept._replace(carried=kept.carried._replace(is_certain=False))
@@ -198,7 +198,7 @@ class Tensor(NamedTuple):
         found = [padding for one in self.inputs for padding in one.all_paddings]
         return sorted(
             found,
-            key=lambda one: (one.site.module.path, one.site.span[:4], one.use, one.is_certain),
+            key=lambda one: (one.site.position, one.use, one.is_certain),
         )
 
     @property

@@ -20,6 +20,7 @@ from masklint.analysis.facts.shapes import (
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import UNMASKED, Fate, Kind, Scale, Tensor, Way
 from masklint.analysis.facts.values import (
+    Constant,
     Slice,
     Value,
     as_tensor,
@@ -95,6 +96,7 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
         masks.mark_foreign(tensor)
         return lost(tensor, site)
     remaining, axes, fate, last = list(shape.axes), [], Fate.KEPT, None
+    is_stepping = False
     for kind, part in zip(kinds, parts, strict=True):
         if kind == "new":
             axes.append(ONE)
@@ -108,7 +110,7 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
             if kind == ":":
                 axes.append(axis)
             if axis.role is Role.STEPS and place == shape.steps:
-                fate = _fate_of(part)
+                fate, is_stepping = _fate_of(part), _is_current_step(part)
                 is_last = number(part) == -1 or (
                     isinstance(part, Slice)
                     and (number(part.lower), literal(part.upper), literal(part.step))
@@ -121,6 +123,8 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
     result = laid_out(tensor, shape.with_axes(axes + remaining, added), site, fate)
     # In a loop the sequence is being generated, so its last step is the newest one.
     is_generating = any(context.loops for context in site.context.stack)
+    if is_generating and is_stepping and tensor.timeline.fate is not Fate.UNRELATED:
+        return result._replace(attached=None)  # No layer that is given one step can mix steps.
     if last and tensor.is_sequence and not (tensor.mask or is_generating):
         mixing = mix(Way.LAST, tensor, site, axes=[last])
         mixing.side, mixing.axis = "right", 1
@@ -128,6 +132,12 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
     if fate is Fate.POOLED and tensor.paddings and tensor.kind is Kind.RAW:
         return Tensor(result.shape)  # One column of padded data, such as the next word.
     return result
+
+
+def _is_current_step(part: Value) -> bool:
+    """Whether it may be the `t` or `t : t + 1` of a loop over the steps."""
+    bounds = part[:2] if isinstance(part, Slice) else (part,)
+    return not any(isinstance(bound, Constant) for bound in bounds)
 
 
 def _fate_of(part: Value) -> Fate:
