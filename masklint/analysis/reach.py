@@ -38,6 +38,7 @@ from masklint.analysis.words import (
 
 # What an object that is made in one place can bring to a function that only names it.
 _OF_OBJECTS = SCORES | KERAS_MASK | LAYER | STARTS_MODEL | MODEL | PADS
+_OBJECTS = (ast.Call, ast.Lambda, ast.Dict, ast.List)
 
 
 class Reach:
@@ -47,6 +48,8 @@ class Reach:
         self._own: dict[Scope, int] = {}
         self._reached: dict[Scope, int] = {}
         self._makers: dict[Scope, bool] = {}
+        self._aliases: dict[Module, dict[str, int]] = {}
+        self._definitions: dict[Module, dict[str, list[Scope]]] = {}
         self._methods: dict[Class, list[tuple[str, Function]]] = {}
 
     @cached_property
@@ -108,6 +111,7 @@ class Reach:
         if scope not in self._own:
             code = scope.code
             traits = traits_of_words(scope.words) & ~KERAS_MASK | MAKES_MASK * compares(code)
+            traits |= self._of_aliases(scope.words, scope.module)
             parameters = scope.parameters if isinstance(scope, Function) else ()
             if "ask" in scope.text or "pad" in scope.text:
                 traits |= NAMES_MASK * (names_mask(scope.words) or names_mask(parameters))
@@ -133,41 +137,28 @@ class Reach:
             for named in self._named(scope.words, scope):
                 is_object = isinstance(named, Module) or named.name in ("__init__", "build")
                 traits |= self._reach(named) & (_OF_OBJECTS if is_object else -1)
-            traits |= self._of_aliases(scope.words, scope.module)
             if scope.module is self.module and not self._imported_makers.isdisjoint(scope.words):
                 traits |= KERAS_MASK
         self._reached[scope] = traits
         return traits
 
     def _of_aliases(self, words: set[str], module: Module) -> int:
+        """The traits of operations under other names, as after `import reduce_mean as avg`."""
+        if module not in self._aliases:
+            self._aliases[module] = _aliases_in(module)
         traits = 0
-        for name in words & module.bindings.keys():
-            traits |= self._of_alias(name, module)
+        for name, own in self._aliases[module].items():
+            if name in words:
+                traits |= own
         return traits
-
-    def _of_alias(self, name: str, module: Module) -> int:
-        """The traits of an operation under another name, as after `import reduce_mean as avg`."""
-        binding = module.bindings[name][-1]
-        if isinstance(binding, Variable) and isinstance(binding.value, ast.Attribute):
-            return known_words().get(f".{binding.value.attr}", 0)
-        is_import = isinstance(binding, Import) and binding.parts
-        return (
-            known_words().get(f".{binding.parts[-1]}", 0)
-            if is_import and isinstance(binding, Import)
-            else 0
-        )
 
     def _named(self, words: set[str], scope: Scope) -> Iterator[Scope]:
         """The functions and classes of its own file that these words may stand for."""
-        module = scope.module
-        for name in sorted(words & module.bindings.keys()):
-            for binding in module.bindings[name][-2:]:
-                if isinstance(binding, Function | Class):
-                    yield binding
-                elif isinstance(binding, Variable) and isinstance(
-                    binding.value, ast.Call | ast.Lambda | ast.Dict | ast.List
-                ):
-                    yield module
+        if scope.module not in self._definitions:
+            self._definitions[scope.module] = _definitions_in(scope.module)
+        definitions = self._definitions[scope.module]
+        for name in sorted(words & definitions.keys()):
+            yield from definitions[name]
         if isinstance(scope, Function) and scope.owner and "self" in words:
             for word, method in self._methods_of(scope.owner):
                 if word in words:
@@ -182,6 +173,31 @@ class Reach:
                 for name, method in base.methods.items()
             ]
         return self._methods[outline]
+
+
+def _aliases_in(module: Module) -> dict[str, int]:
+    known, found = known_words(), dict[str, int]()
+    for name, bindings in module.bindings.items():
+        for binding in bindings:
+            if isinstance(binding, Variable) and isinstance(binding.value, ast.Attribute):
+                word = binding.value.attr
+            else:
+                word = binding.parts[-1] if isinstance(binding, Import) and binding.parts else ""
+            if traits := known.get(f".{word}"):
+                found[name] = found.get(name, 0) | traits
+    return found
+
+
+def _definitions_in(module: Module) -> dict[str, list[Scope]]:
+    """For each name, the scopes that make it. The module's own code makes a global object."""
+    found: dict[str, list[Scope]] = {}
+    for name, bindings in module.bindings.items():
+        for binding in bindings[-2:]:
+            if isinstance(binding, Function | Class):
+                found.setdefault(name, []).append(binding)
+            elif isinstance(binding, Variable) and isinstance(binding.value, _OBJECTS):
+                found.setdefault(name, []).append(module)
+    return found
 
 
 def _local_lineage(outline: Class) -> list[Class]:

@@ -44,8 +44,11 @@ from masklint.analysis.words import (
     makes_keras_mask,
     multiplies,
     names_mask,
+    only_embeds,
     traits_of_words,
 )
+
+_MASK_AS_INPUT = re.compile(r"""Input\((?:[^()]|\([^()]*\))*name=["']\w*_mask["']""")
 
 
 class Triage(Reach):
@@ -54,13 +57,9 @@ class Triage(Reach):
     @cached_property
     def _reducers(self) -> set[str]:
         """The module's names that may stand for a reduction, however indirectly."""
-        names = {
-            name for name in self.module.bindings if self._of_alias(name, self.module) & REDUCES
-        }
-        if self._traits(self.module) & (
-            SCORES | REDUCES
-        ):  # Such as a loss object that is a global.
-            names |= {
+        names: set[str] = set()
+        if self._traits(self.module) & (SCORES | REDUCES):  # Such as a global loss object.
+            names = {
                 name
                 for name, bound in self.module.bindings.items()
                 if isinstance(bound[-1], Variable)
@@ -69,7 +68,8 @@ class Triage(Reach):
             new = {
                 one.owner.name if one.name == "__call__" and one.owner else one.name
                 for one in self._functions
-                if isinstance(one, Function) and (self._traits(one) & REDUCES or names & one.words)
+                if isinstance(one, Function)
+                and (self._traits(one) & REDUCES or not names.isdisjoint(one.words))
             }
             if new <= names:
                 break
@@ -93,13 +93,14 @@ class Triage(Reach):
     def _may_lack_mask(self, scope: Scope) -> bool:
         """Whether it makes a layer that starts a model, and its class names no mask to hand it."""
         traits = self._traits(scope)
-        owner = scope.parent if isinstance(scope.parent, Class) else None
-        is_handed = owner and any(
-            names_mask(one.parameters)
-            for one in owner.methods.values()
-            if "mask" not in one.parameters
+        if traits & KERAS_MASK or not traits & STARTS_MODEL:
+            return bool(traits & KERAS_MASK)
+        if _MASK_AS_INPUT.search(scope.code) and not traits & REDUCES and only_embeds(scope.words):
+            return False  # A transformer's backbone, whose blocks are handed that mask.
+        methods = scope.parent.methods.values() if isinstance(scope.parent, Class) else ()
+        return not any(
+            names_mask(one.parameters) for one in methods if "mask" not in one.parameters
         )
-        return bool(traits & KERAS_MASK or (traits & STARTS_MODEL and not is_handed))
 
     @cached_property
     def follows_data(self) -> bool:
@@ -284,6 +285,9 @@ class Triage(Reach):
         scopes: list[Scope] = [module, *(one for one in module.scopes if isinstance(one, Function))]
         found: dict[Scope, None] = {}
         wanted = {spelling for name in names for spelling in (name, f".{name}")}
+        for alias, (*_, binding) in module.bindings.items():
+            if isinstance(binding, Import) and not wanted.isdisjoint(binding.parts[-1:]):
+                wanted.add(alias)
         for _ in range(3 if self.follows_data else 1):
             new = [one for one in scopes if one not in found and not wanted.isdisjoint(one.words)]
             for scope in new:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from masklint.analysis import heuristics
-from masklint.analysis.index.outline import words_in
+from masklint.analysis.index.outline import without_comments, words_in
 from masklint.analysis.keras.table import FEEDING_METHODS, LAYERS, Job
 from masklint.analysis.operations.registry import (
     APPLIES,
@@ -42,7 +42,6 @@ _ASKS_FOR_MASK = re.compile(
 _DECLARES = re.compile(rb"su\w+_*[mM]a\w* *=|def c\w+ma?sk|mask_zero")
 _PRODUCT = re.compile(r"[\w)\]](?:\s*[*&](?!\*)|\s*@ |@)")
 _REPEATED_LIST = re.compile(r"[ (]\[[\w.]+\] \*|\* \[")
-_COMMENT = re.compile(rb"""#[^"'\n]*\n""")  # With a quote after it, the sign may be in a string.
 _DEFINES_LOSS = re.compile(rb"def \w*loss|class \w*Loss")
 _NAMES_COMPARISON = re.compile(rb"mask\w* *=.*!=")
 _FUNCTION = re.compile(rb"def (\w+)")
@@ -67,6 +66,13 @@ def traits_of_words(words: set[str]) -> int:
     for word in words & known.keys():
         traits |= known[word]
     return traits
+
+
+def only_embeds(words: set[str]) -> bool:
+    """Whether embeddings are the only layers among them that may start a model."""
+    known = known_words()
+    starts = (word for word in words & known.keys() if known[word] & STARTS_MODEL)
+    return all(LAYERS[word.lstrip(".")].job is Job.EMBED for word in starts)
 
 
 def names_mask(words: Iterable[str]) -> bool:
@@ -117,13 +123,14 @@ def may_have_findings(raw: bytes) -> bool:
         code = raw
     if b"def call" in code:
         return True  # Its base, in another file, may say that it supports masks.
-    code = _COMMENT.sub(b"\n", code)
+    code = without_comments(code)
     has_mask = b"ask" in code or b"_pad" in code
     if has_mask and _DECLARES.search(code):
         return True
     words = words_in(code)
     traits = traits_of_words(words)
-    if traits & KERAS_MASK or (traits & LAYER and traits & (STARTS_MODEL | REDUCES | MODEL | PADS)):
+    has_layers = traits & LAYER and (b"keras" in code or b"import *" in code)
+    if traits & KERAS_MASK or (has_layers and traits & (STARTS_MODEL | REDUCES | MODEL | PADS)):
         return True
     if b"oss" in code and _DEFINES_LOSS.search(code):
         return True

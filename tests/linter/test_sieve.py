@@ -56,3 +56,43 @@ def test_a_layer_is_read_although_all_that_matters_is_in_its_base(project):
 def test_a_repeated_list_is_no_reason_to_parse_a_file():
     assert not may_have_findings(b"attention_mask = [1] * length + rest * [0]\n")
     assert may_have_findings(b"kept = pooled(steps * attention_mask)\n")
+
+
+PADS_AND_TRAINS = """\
+    from keras.utils import pad_sequences
+    from model import build
+    build().fit(pad_sequences(rows, padding="post"), labels)
+    """
+
+
+def test_a_layer_that_is_imported_under_another_name_starts_a_model(project):
+    model = """\
+        import keras
+        from keras.layers import Embedding as Lookup
+        def build():
+            return keras.Sequential([Lookup(9, 4), keras.layers.GlobalMaxPooling1D()])
+        """
+    project.write("model.py", model)
+    project.write("train.py", PADS_AND_TRAINS)
+    assert project.codes() == ["MSK303"]
+
+
+@pytest.mark.parametrize("mixer", ["LSTM(4)", "GlobalAveragePooling1D()", "Flatten()"])
+def test_a_mask_among_the_inputs_excuses_no_layer_that_lacks_it(project, mixer):
+    model = f"""\
+        import keras
+        def build():
+            ids, unused = keras.Input((9,)), keras.Input((9,), name="padding_mask")
+            return keras.Model(ids, keras.layers.{mixer}(keras.layers.Embedding(9, 4)(ids)))
+        """
+    project.write("model.py", model)
+    project.write("train.py", PADS_AND_TRAINS)
+    assert project.codes() == ["MSK303"]
+
+
+@pytest.mark.parametrize("gap", ["\n", "; "])
+def test_code_beside_an_import_is_read(project, gap):
+    project.write(
+        "a.py", f"import tensorflow as tf{gap}loss = tf.reduce_mean(costs * padding_mask)"
+    )
+    assert project.codes() == ["MSK201"]

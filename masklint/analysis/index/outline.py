@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -14,6 +15,7 @@ FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 _SIMPLE = frozenset({ast.Assign, ast.Expr, ast.Return, ast.AugAssign, ast.Import, ast.ImportFrom})
 _SEPARATORS = bytes(b if b > 127 or chr(b).isalnum() or b in b"_." else 32 for b in range(256))
+_COMMENT = re.compile(rb"""#[^"'\n]*\n""")  # With a quote after it, the sign may be in a string.
 _DEFINITIONS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef})
 
 
@@ -35,6 +37,10 @@ def dotted(node: ast.expr) -> tuple[str, ...]:
         parts.append(node.attr)
         node = node.value
     return (node.id, *reversed(parts)) if isinstance(node, ast.Name) else ()
+
+
+def without_comments(code: bytes) -> bytes:
+    return _COMMENT.sub(b"\n", code)
 
 
 def words_in(code: bytes) -> set[str]:
@@ -145,7 +151,7 @@ class Scope:
     @cached_property
     def words(self) -> set[str]:
         """Every word of the code, found without the tree. Those after a dot keep the dot."""
-        return words_in(self.code.encode(errors="replace"))
+        return words_in(without_comments(self.code.encode(errors="replace")))
 
 
 class Function(Scope):
@@ -226,15 +232,16 @@ class Module(Scope):
 
     @cached_property
     def text(self) -> str:
-        """The code outside any definition, on its own lines."""
-        lines = self.source.lines.copy()
-        for child in self.children:
-            first = min((d.lineno for d in child.node.decorator_list), default=child.line)
-            while lines[first - 1].lstrip()[:1] != "@" and child.node.decorator_list and first > 1:
-                first -= 1
-            indent = lines[child.line - 1][: child.node.col_offset]
-            lines[first - 1 : child.end_line] = [f"{indent}pass"] + [""] * (child.end_line - first)
-        return "\n".join(lines)
+        """The code outside any definition, without imports: to import a name is not to use it."""
+        lines: list[str] = []
+        kept_from = 0
+        for node in statements_in(self.body):
+            is_import = isinstance(node, ast.Import | ast.ImportFrom)
+            if type(node) in _DEFINITIONS or (is_import and ";" not in self.text_of(node)):
+                first = [*getattr(node, "decorator_list", ()), node][0].lineno
+                lines += self.source.lines[kept_from : first - 1]
+                kept_from = node.end_lineno or first
+        return "\n".join(lines + self.source.lines[kept_from:])
 
     @cached_property
     def compiled_names(self) -> set[str]:
