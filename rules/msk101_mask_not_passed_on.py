@@ -22,15 +22,21 @@ steps = keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))
 print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 1.5
 ```
 
-It is an error when a mask that Keras attaches is lost from a sequence. It is a warning when the
-layer is handed its mask by the caller, returns a sublayer's output on some path, zeroes its padded
-steps, pools without using the mask, works on images, is a `Model`, or has a base that cannot be
-resolved. A layer that uses the mask to pool the time axis away is not reported, nor is a `mask`
-that is a Python switch.
+It is an error when the layer gets its mask from Keras, and returns a sequence without it. It is a
+warning when the mask may not be lost, or may not be missed. That is so when the layer:
 
-A layer that the project shows to be harmless is only counted, and `--pedantic` lists it. That is so
-when every caller hands it its mask, or when no Keras mask can reach it or is needed after it. A
-layer with no caller in sight is always reported.
+- is given `mask` by its caller, and not by Keras;
+- sometimes returns the output of another layer, which may carry the mask;
+- sets its padded steps to zero, or removes the time axis;
+- seems to work on images, is a `Model`, or has a base class that masklint cannot find.
+
+A layer that uses the mask to remove the time axis, as a masked average does, is not reported. Nor
+is a `mask` that is just `True` or `False`.
+
+masklint also looks at how your project calls the layer. The layer does no harm if every caller
+passes the mask itself, if no Keras mask can reach it, or if nothing after it needs one. Such layers
+are counted in one line at the end, and `--pedantic` lists them. A layer that your project never
+calls is always reported.
 
 ## Fix
 
@@ -41,8 +47,8 @@ layer with no caller in sight is always reported.
 +print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 3.0
 ```
 
-A layer that pools must not set the flag: give it a `compute_mask` that returns `None`.
-`--unsafe-fixes` makes either change.
+A layer that removes the time axis must not set `supports_masking`. Give it a `compute_mask` that
+returns `None`. `--unsafe-fixes` makes either change.
 
 ## When to ignore
 
@@ -78,17 +84,17 @@ def check(trace: Trace) -> Iterator[Report]:
     is_fixable = layer.is_resolved and not any(one.lets_padding_in for one in trace.mixings)
     declare = "Set `self.supports_masking = True` after `super().__init__()`."
     if not mask.is_attached or mask.is_foreign:
-        effect = (
-            "Its caller hands it this mask. One that Keras attached to the input would end here."
-        )
+        effect = "Its caller passes this mask. If Keras attached a mask to the input, that is lost."
         advice = "Rename the parameter, say to `attention_mask`, or define `compute_mask`."
     elif trace.sounds_like_images and not mask.is_used:
-        effect = "It seems to work on images, which seldom have a mask. Any would end here."
+        effect = (
+            "It seems to work on images, which seldom have a mask. If one came, it would be lost."
+        )
         advice = "Delete the parameter if the layer never gets a mask."
     elif fate is Fate.POOLED:
         effect = "It removes the time axis, so the mask rightly ends here, but Keras will warn."
         advice = (
-            "Define `compute_mask` to return `None`. The flag would put a wrong mask on the output."
+            "Define `compute_mask` to return `None`. `supports_masking` would give a wrong mask."
         )
         fix = add_compute_mask(layer, "None") if is_fixable else None
     elif isinstance(state, Carried) or state is None or not output.is_sequence:

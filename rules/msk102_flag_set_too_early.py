@@ -3,8 +3,8 @@
 ## What goes wrong
 
 The layer looks as if it passes the mask on, and does not. Here the average of 2 and 4 is dragged
-down by two padded steps. Keras 2 also resets a flag that is a class attribute, which is reported
-when the project is known to run on Keras 2.
+down by two padded steps. Keras 2 also resets `supports_masking` when it is a class attribute, so
+that is reported too if your project runs on Keras 2.
 
 ```python
 import keras
@@ -24,8 +24,7 @@ steps = keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))
 print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 1.5
 ```
 
-It is a warning when `compute_mask` passes the mask on anyway, or the layer pools the time axis
-away.
+It is a warning when `compute_mask` passes the mask on anyway, or the layer removes the time axis.
 
 ## Fix
 

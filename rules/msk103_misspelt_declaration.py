@@ -23,8 +23,7 @@ steps = keras.layers.Masking()(ops.array([[[1.0], [2.0], [0.0], [0.0]]]))
 print(keras.layers.GlobalAveragePooling1D()(Double()(steps)))  # 1.5
 ```
 
-It is a warning when `compute_mask` passes the mask on anyway, or the layer pools the time axis
-away.
+It is a warning when `compute_mask` passes the mask on anyway, or the layer removes the time axis.
 
 ## Fix
 

@@ -22,7 +22,8 @@ steps = keras.layers.Masking()(ops.array([[[2.0], [4.0], [0.0], [0.0]]]))
 print(keras.layers.GlobalAveragePooling1D()(Reverse()(steps)))  # 0.0
 ```
 
-It is an error when `call` takes the mask that Keras attaches, and otherwise a warning.
+It is an error when `call` has a `mask` parameter, which shows that masks are expected. Otherwise it
+is a warning.
 
 ## Fix
 
@@ -39,7 +40,7 @@ Have `compute_mask` do to the mask what `call` does to the steps, or return `Non
 
 ## When to ignore
 
-When axis 1 of the input is not the axis that the mask describes.
+When axis 1 of the input is not the time axis.
 """
 
 import re

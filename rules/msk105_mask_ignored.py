@@ -23,8 +23,8 @@ print(Average()(keras.layers.Masking()(ops.array([[[2.0], [4.0], [0.0], [0.0]]])
 
 It is an error when `call` takes the mask that Keras attaches and never uses it. It is a warning
 when the layer only declares `supports_masking`, uses the mask for something else, or seems to work
-on images. It is not reported when every caller in the file gives it steps that do no harm, as the
-zeros of `Masking` do no harm to a sum.
+on images. It is not reported when the padding that every caller in the file gives it is harmless.
+For example, `Masking` sets padded steps to zero, and zeros do not change a sum.
 
 ## Fix
 
@@ -75,7 +75,7 @@ def check(trace: Trace) -> Iterator[Report]:
     # A window or the last step is right for some padding, so any other mixing is the one to name.
     first = min(mixings, key=lambda one: one.reads_edge_only or one.way is Way.LAST)
     is_doubtful = trace.input_is_list or trace.sounds_like_images or first.way is Way.LAST
-    takes = "" if mask else "Take `mask=None` in `call`. "
+    takes = "" if mask else "Add a parameter `mask=None` to `call`. "
     found = finding(
         first.site.within(trace.module),
         f"`{layer.outline.name}` mixes time steps and ignores its mask",

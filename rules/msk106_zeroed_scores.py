@@ -29,6 +29,8 @@ right, and is not reported.
 +print(attention_weights(ops.array([[0.0, 5.0]]), ops.array([[True, False]]))[0, 0])  # 1.0
 ```
 
+`--unsafe-fixes` makes this change when the product goes straight to a softmax.
+
 ## When to ignore
 
 Before a max of values that cannot be negative.
@@ -36,11 +38,12 @@ Before a max of values that cannot be negative.
 
 from collections.abc import Iterator
 
+from masklint.analysis.edits.masking import hidden_scores
 from masklint.analysis.facts.shapes import Holds
 from masklint.analysis.facts.tensors import Way
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding, where_it_began
-from masklint.finding import Finding
+from masklint.finding import Finding, Fix
 
 _EFFECTS = {
     Way.SOFTMAX: "Each padded step gets the weight exp(0) = 1 before normalising.",
@@ -64,15 +67,15 @@ def check(trace: Trace) -> Iterator[Finding]:
             is_over_time = mixing.axis is not None and not mixing.reads_edge_only
             is_harmful = mixing.reads_padding and is_over_time and not mixing.is_masked_after
         if is_harmful:
-            is_sure = trace.is_surely_padding(fill.mask) and not (
-                fill.is_partial or mixing.is_masked_after
-            )
+            is_sure = trace.is_surely_padding(fill.mask) and not mixing.is_masked_after
+            edit = hidden_scores(trace, mixing, fill) if is_softmax and is_sure else None
             yield finding(
                 mixing.site.seen_from(fill.site),
                 f"padded steps are only zeroed before this {mixing.way.value}, so they still count",
-                is_error=is_softmax and is_sure,
+                is_error=is_softmax and is_sure and not fill.is_partial,
                 label="zero is an ordinary value here",
                 effect=_EFFECTS[mixing.way],
                 advice=mixing.way.cure,
                 notes=[where_it_began(fill.mask), fill.site.note("padding becomes 0 here")],
+                fix=edit and Fix("Hide the padded scores", (edit,)),
             )

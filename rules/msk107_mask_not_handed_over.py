@@ -2,9 +2,9 @@
 
 ## What goes wrong
 
-Keras passes a mask along with a tensor only until a raw operation makes a new tensor. After that a
-recurrent, attention or pooling sublayer has to be given it. Here the average of 2 and 4 counts two
-padded steps.
+Keras passes a mask along with a tensor only until an operation such as `x * 2` makes a new tensor.
+After that, you have to give the mask to any recurrent, attention or pooling layer yourself. Here
+the average of 2 and 4 counts two padded steps.
 
 ```python
 import keras

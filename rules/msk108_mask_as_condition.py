@@ -38,7 +38,8 @@ Layers that take a list of inputs get a list of masks, and are not reported.
 
 ## When to ignore
 
-When `mask` is a Python switch. Rename it, because Keras fills in any parameter called `mask`.
+When `mask` is just `True` or `False`. It is better to rename it, because Keras fills in any
+parameter called `mask`.
 """
 
 import ast

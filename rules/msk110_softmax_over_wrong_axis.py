@@ -2,9 +2,9 @@
 
 ## What goes wrong
 
-A softmax is unchanged when the same number is added all along its axis. A mask shaped `(batch,
-time, 1)` therefore hides nothing from a softmax over the last axis. Here the only real step should
-get all the weight.
+A softmax is unchanged when the same number is added all along its axis. A mask shaped
+`(batch, time, 1)` therefore hides nothing from a softmax over the last axis. Here the only real
+step should get all the weight.
 
 ```python
 from keras import ops
@@ -18,8 +18,9 @@ def attention_weights(scores, ids):
 print(attention_weights(ops.zeros((1, 2, 2)), ops.array([[7, 0]]))[0, 0, 0])  # 0.5
 ```
 
-It is an error on attention scores that are seen being made, and otherwise a warning. An
-`attention_mask` of that shape, which hides the queries and not the keys, is reported too.
+It is an error when masklint can see that the softmax runs over steps, as in attention. Otherwise it
+is a warning. An `attention_mask` of that shape, which hides the queries and not the keys, is
+reported too.
 
 ## Fix
 

@@ -22,9 +22,9 @@ steps = Frames()(ops.array([[[2.0], [4.0], [0.0], [0.0]]]))
 print(keras.layers.GlobalAveragePooling1D()(steps))  # 0.0
 ```
 
-The rule looks at what `compute_mask` returns, at a mask that is handed to one of Keras' layers,
-and at scores that are hidden before a softmax. It needs to see the mask being made, so a mask that
-is known only by its name is never reported.
+The rule looks at what `compute_mask` returns, at a mask that is handed to one of Keras' layers, and
+at scores that are hidden before a softmax. It has to see how the mask is made, so a mask that
+arrives as a parameter is never reported.
 
 ## Fix
 

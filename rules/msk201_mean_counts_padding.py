@@ -17,9 +17,12 @@ costs, mask = ops.array([3.1, 4.1, 5.9, 2.6, 5.3, 5.8]), ops.array([1.0, 1, 1, 0
 print(masked_loss(costs, mask))  # 2.1833
 ```
 
-The same goes for a masked sum that is divided by the padded length or size, a mean that is divided
-by the mask's count, zeroed steps that go to `GlobalAveragePooling1D` or `BatchNormalization` with
-no mask, and zeroed costs that Keras is left to average.
+These make the same mistake, and are reported too:
+
+- a masked sum that is divided by the padded length or size;
+- a masked mean that is then divided by the number of real positions;
+- zeroed steps that go to `GlobalAveragePooling1D` or `BatchNormalization` with no mask;
+- a loss function that zeroes the padded costs, and leaves it to Keras to average them.
 
 It is an error in a loss or a metric whose mask is known to be one of padding, and otherwise a
 warning. These are right, and are not reported: a mean over features, a mean of per-row averages,
@@ -34,9 +37,9 @@ and a mean that is divided by `mean(mask)`.
 +print(masked_loss(costs, mask))  # 4.3667
 ```
 
-`--unsafe-fixes` makes this change where it is sure to be exact, and counts a mask that is broadcast
-once for each value. `masklint.losses.masked_mean` does the same. The loss grows, so check the
-learning rate again.
+`--unsafe-fixes` makes this change where it is sure to be exact. If one mask entry covers several
+features, it is counted once for each. `masklint.losses.masked_mean` does the same. The loss grows,
+so check the learning rate again.
 
 ## When to ignore
 
@@ -46,24 +49,20 @@ When a constant divisor is what you want, as in a loss that is summed over a seq
 from collections.abc import Iterator
 
 from masklint.analysis.edits.expressions import (
-    DIALECTS,
-    OLD_KERAS_OPS,
     always_runs_before,
     built,
     contains,
     is_repeatable,
-    name_for,
     parsed,
-    reduction_call,
-    replacing,
 )
+from masklint.analysis.edits.masking import masked_mean
 from masklint.analysis.facts.shapes import Fill
 from masklint.analysis.facts.tensors import Carried, Dropped, Kind, Mixing, Tensor
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding, where_it_began
 from masklint.analysis.heuristics import Evidence
 from masklint.finding import Fix
-from masklint.sources.releases import Behaviour, can_rely_on
+from masklint.sources.releases import Behaviour
 
 _SHRINKS = (
     "More padding makes the result smaller. Two real steps that each give 2.0 average 2.0 "
@@ -142,45 +141,13 @@ def _words(mean: Mixing, trace: Trace) -> tuple[str, str, str]:
 
 
 def _normalised(trace: Trace, mean: Mixing, fill: Fill) -> Fix | None:
-    """`sum(values) / sum(mask)`, with the mask counted once for each value that it covers."""
-    values, factor, project = mean.operand, fill.factor, trace.project
-    call = None if mean.by else reduction_call(project, mean.site, not mean.library)
-    is_otherwise_right = values.scale.power == 0 and not any(
-        one.lets_padding_in for one in values.dependence.mixings
-    )
-    if call is None or not isinstance(factor, Tensor) or not is_otherwise_right or mean.is_divided:
+    if not isinstance(fill.factor, Tensor):
         return None
     if fill.mask.origin.is_optional and not always_runs_before(fill.site, mean.site):
         return None
     spelt = fill.spelt_at if fill.spelt_at and contains(mean.site, fill.spelt_at) else None
-    if not (spelt or mean.mask_names) or (spelt and not is_repeatable(project, spelt)):
+    if not (spelt or mean.mask_names) or (spelt and not is_repeatable(trace.project, spelt)):
         return None
-    library = call.library or {"jax": "jax.numpy"}.get(
-        values.content.library, values.content.library
-    )
-    if library not in DIALECTS or not (call.library or library in ("torch", "numpy", "jax.numpy")):
-        return None
-    dialect, prefix = DIALECTS[library], call.prefix or name_for(project, mean.site, library)
-    if library == "keras.ops" and not can_rely_on(Behaviour.HAS_DIVIDE_NO_NAN, trace.versions):
-        dialect = OLD_KERAS_OPS
-    steps = [] if fill.is_product else [dialect.cast]
-    steps += [] if factor.shape.is_same_as(values.shape) else [dialect.spread]
-    operand, mask = parsed(call.operand), parsed(spelt) if spelt else built(mean.mask_names[0])
-    is_repeated = any("values" in step for step in steps)
-    if (
-        operand is None
-        or mask is None
-        or (is_repeated and not is_repeatable(project, call.operand))
-    ):
-        return None
-    if not prefix and library != "torch":
-        return None
-    for step in steps:
-        mask = built(step.replace("{lib}", prefix), mask=mask, values=operand)
-    total, count = (
-        call.renamed(dialect.total if call.prefix else "sum", part) for part in (operand, mask)
-    )
-    if total is None or count is None:
-        return None
-    ratio = built(dialect.ratio.replace("{lib}", prefix), total=total, count=count)
-    return Fix("Divide by the number of real positions", (replacing(mean.site, ratio),))
+    mask = parsed(spelt) if spelt else built(mean.mask_names[0])
+    edit = masked_mean(trace, mean, fill.factor, mask)
+    return edit and Fix("Divide by the number of real positions", (edit,))

@@ -29,19 +29,25 @@ is a parameter, or when the loss returns per-step values that Keras may still ma
 +print(masked_loss(y_true, y_pred))  # 4.3667
 ```
 
+`--unsafe-fixes` makes this change when the mask is made of floats, and has the shape of the costs.
+
 ## When to ignore
 
 When the parameter is there only to match an interface. `del mask` says so, and is not reported.
 """
 
+import ast
 from collections.abc import Iterator
 
+from masklint.analysis.edits.expressions import always_runs_before, built, parent_of
+from masklint.analysis.edits.masking import masked_mean
 from masklint.analysis.facts.events import Pick, Returned
 from masklint.analysis.facts.origins import Origin
+from masklint.analysis.facts.tensors import Mixing, Tensor, Way
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import finding
 from masklint.analysis.heuristics import Evidence
-from masklint.finding import Finding
+from masklint.finding import Finding, Fix
 
 
 def check(trace: Trace) -> Iterator[Finding]:
@@ -69,6 +75,7 @@ def check(trace: Trace) -> Iterator[Finding]:
                     effect="Padded positions count toward the loss like real ones.",
                     advice="Return `sum(costs * mask) / sum(mask)`, or delete the mask.",
                     notes=[total.site.note("this counts the padding")] if total else [],
+                    fix=_applied(trace, origin, total) if is_built and total else None,
                 )
 
 
@@ -81,3 +88,21 @@ def _is_forgotten(origin: Origin, trace: Trace) -> bool:
         origin.is_parameter and origin.site.context.caller is None and origin.site.context.is_loss
     )
     return is_named and origin.evidence > Evidence.VAGUE and not trace.sounds_like_images
+
+
+def _applied(trace: Trace, origin: Origin, mean: Mixing) -> Fix | None:
+    """The mean has to be the function's last act, so that its variables are as they were then."""
+    context, last = mean.site.context, parent_of(mean.site)
+    is_last = isinstance(last, ast.Return) and last is context.scope.body[-1]
+    if not is_last or mean.way is not Way.MEAN or mean.axis is not None or origin.is_optional:
+        return None
+    if not always_runs_before(origin.site, mean.site):
+        return None
+    for name, held in context.variables.items():
+        if not (isinstance(held, Tensor) and held.mask and held.mask.origin is origin):
+            continue
+        is_ready = held.mask.keeps_real and held.content.dtype == "float"
+        if is_ready and held.shape.is_same_as(mean.operand.shape):
+            edit = masked_mean(trace, mean, held, built(name))
+            return edit and Fix("Apply the mask", (edit,))
+    return None

@@ -19,9 +19,10 @@ y_true, y_pred = ops.array([1.0, 1, 1, 0, 0, 0]), ops.array([4.1, 5.1, 6.9, 2.6,
 print(masked_loss(y_true, y_pred))  # 8.9333
 ```
 
-It is an error when the summed values are computed in sight and cannot be zero at padded positions.
-It is a warning for a layer's input or a dense cross-entropy, which may be. Values that come from
-elsewhere are not reported, since they may have been masked there.
+It is an error when masklint sees how the summed values are computed, and they cannot be zero at
+padded positions. It is a warning when they might be zero there, as a layer's input or a
+cross-entropy of one-hot labels might. Values that come from elsewhere are not reported, since they
+may have been masked there.
 
 ## Fix
 

@@ -21,7 +21,7 @@ print(masked_loss(y_true, y_pred))  # 2.1833
 ```
 
 The number is right if Keras has a mask attached to `y_pred` as well. So this is not reported when
-one is known to be, and is a warning when the file makes such masks.
+`y_pred` is known to have a mask. It is only a warning in a file that uses `Masking` or `mask_zero`.
 
 ## Fix
 

@@ -1,10 +1,10 @@
-"""A live mask enters a layer that drops it, and something later needed it.
+"""A layer drops the mask, and a later layer or the loss needs it.
 
 ## What goes wrong
 
-Convolutions, `Flatten`, `Reshape`, `Lambda`, max pooling and custom layers without the flag pass no
-mask on. Nor do the recurrent layers of Keras 3.16. Here the average of 2 and 4 counts two padded
-steps.
+Convolutions, `Flatten`, `Reshape`, `Lambda`, max pooling and custom layers without
+`supports_masking` pass no mask on. Nor do the recurrent layers of Keras 3.16. Here the average of 2
+and 4 counts two padded steps.
 
 ```python
 import keras
@@ -20,10 +20,16 @@ model = keras.Sequential(
 print(model(ops.array([[[1.0], [2.0], [0.0], [0.0]]])))  # 1.5
 ```
 
-What needs a mask: a recurrent layer's last state, a bidirectional one, attention that is not
-causal, average pooling, batch normalisation, a reduction over time, and a built-in loss without
-`ignore_class`. A drop that none of these follows is not reported. It is a warning when the mask is
-there on some paths only.
+The drop is reported only when one of these comes after it:
+
+- a recurrent layer that is bidirectional, or whose last state is used;
+- attention that is not causal;
+- average pooling, batch normalisation, or another reduction over time;
+- a built-in loss on each step, without `ignore_class`.
+
+It is a warning when only some branches of the code make the mask. It is also a warning when only
+some releases of Keras drop it, and your project does not say which it uses. Pin Keras in your
+requirements, or pass `--keras-version`.
 
 ## Fix
 
@@ -38,7 +44,8 @@ Have the layer pass the mask on, or hand the mask to the later layer with `mask=
 
 `--unsafe-fixes` does this for a `Lambda`, or a custom layer in the same file, that treats each step
 alone. On Keras 3.12 or later it swaps a convolution, a pooling layer, a recurrent layer or
-attention for its twin in `masklint.layers`. The model then needs masklint to run and to load.
+attention for the layer of the same name in `masklint.layers`. The model then needs masklint to run
+and to load.
 
 ## When to ignore
 
@@ -78,7 +85,9 @@ def check(trace: Trace) -> Iterator[Finding]:
         fix = declare_flag(custom) if custom and can_fix and mixing.takes_mask else None
         if layer and is_swappable:
             is_plain_cure = LAYERS[layer.name].job in (Job.RECUR, Job.DISTRIBUTE)
-            advice = f"{advice} Or: {twin_advice(layer)}" if is_plain_cure else twin_advice(layer)
+            advice = (
+                f"{advice} {twin_advice(layer, 'Or use')}" if is_plain_cure else twin_advice(layer)
+            )
             fix = swapped(trace, layer)
         elif layer and layer.name == "Lambda" and mixing.takes_mask and dropped.is_stepwise:
             edit = (
@@ -104,7 +113,10 @@ def _advice(dropped: Dropped, mixing: Mixing) -> str:
     if not mixing.takes_mask:
         return mixing.way.cure
     if facts is None:
-        return "Set `supports_masking` in it, or define `compute_mask` if it changes the steps."
+        return (
+            "Set `self.supports_masking = True` in its `__init__`. "
+            "If it changes the number or order of the steps, define `compute_mask` instead."
+        )
     if facts.job is Job.LAMBDA:
         return "Give it `mask=lambda inputs, mask: mask`."
     if facts.job in (Job.RECUR, Job.DISTRIBUTE):

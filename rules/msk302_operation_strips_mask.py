@@ -1,4 +1,4 @@
-"""A raw operation strips a live mask, and something later needed it.
+"""An operation such as `x + y` loses the mask, and a later layer or the loss needs it.
 
 ## What goes wrong
 
@@ -15,9 +15,9 @@ model = keras.Model(inputs, layers.GlobalAveragePooling1D()(steps + steps))
 print(model(ops.array([[[1.0], [2.0], [0.0], [0.0]]])))  # 1.5
 ```
 
-A raw mean, sum or max over the time axis of a masked tensor is reported too. It is a warning when
-the mask is there on some paths only, or is merely expected because the layer sets
-`supports_masking`.
+`ops.mean`, `ops.sum` or `ops.max` over the time axis of a masked tensor is reported too. It is a
+warning when only some branches of the code make the mask, or when the only sign of a mask is that
+the layer sets `supports_masking`.
 
 ## Fix
 

@@ -2,8 +2,8 @@
 
 ## What goes wrong
 
-Keras cannot tell padding from data by itself. Without a mask, the model reads each padded step as
-a word or a frame, so its answer for a sequence depends on how far that was padded. Here the average
+Keras cannot tell padding from data by itself. Without a mask, the model reads each padded step as a
+word or a frame, so its answer for a sequence depends on how far that was padded. Here the average
 of 2 and 4 counts two padded steps.
 
 ```python
@@ -32,7 +32,9 @@ it does not follow that data.
 | Passes through a layer or a function that masklint does not know | Warning |
 | Cannot be followed, but the program, or a script that saves its data, pads something | Warning |
 
-Nothing is reported when the model uses lengths or a mask of its own, or never meets the padding.
+The message says "probably reaches" when masklint could not follow the data all the way. Nothing is
+reported when the model uses lengths or a mask of its own, or when no layer mixes steps and no loss
+scores them.
 
 ## Fix
 
@@ -170,7 +172,8 @@ def _finding(
         )
     elif layer != "Embedding":
         given = "" if value == 0 else f"mask_value={'...' if value is None else value}"
-        advice = f"Put `Masking({given})` before this layer, with the value that you pad with."
+        advice = f"Put `Masking({given})` before this layer."
+        advice += " Give it the value that you pad with." * (value is None)
     elif value == 0:
         advice = "Give it `mask_zero=True`, and keep id 0 for padding only."
     else:

@@ -14,9 +14,10 @@ model = keras.Sequential([layers.Masking(), layers.GlobalAveragePooling1D()])
 print(model.predict(rows, verbose=0))  # 1.0
 ```
 
-It is an error when the data is seen to reach the layer unchanged. It is a warning when something
-has moved the padding away from its value before `Masking` sees it. That may be a layer, such as an
-`Embedding`, `Dense` or `Normalization`, or code that subtracts the mean from the padded data.
+It is an error when the data is seen to reach the layer unchanged. A common case is
+`value=len(words) - 1` with `mask_zero=True`. It is a warning when something has moved the padding
+away from its value before `Masking` sees it. That may be a layer, such as an `Embedding`, `Dense`
+or `Normalization`, or code that subtracts the mean from the padded data.
 
 ## Fix
 

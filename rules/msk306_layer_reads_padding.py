@@ -16,13 +16,15 @@ print(steps[:, -1])  # 0.0
 ```
 
 The last step is an error when the data is seen to be padded on the right, and a warning when the
-side is not known. It is right after a masked forward RNN, which repeats its last output.
+side is not known. It is not reported after a masked forward RNN, because that repeats its last real
+output at the padded steps.
 
 ## Fix
 
 `masklint.layers` has a layer for each case: `LastStep`, `GroupNormalization`, `Conv1D` and the
-pooling layers. `--unsafe-fixes` swaps a layer for its twin there, and the model then needs masklint
-to run and to load. A convolution with a stride of one is also right once the padded steps are zero.
+pooling layers. `--unsafe-fixes` swaps a layer for the one of the same name there, and the model
+then needs masklint to run and to load. A convolution with a stride of one is also right once the
+padded steps are zero.
 
 ```diff
 -print(steps[:, -1])  # 0.0

@@ -69,7 +69,7 @@ class LayerClass(NamedTuple):
             return (
                 "The mask ends at this layer, so later layers and the loss take padding for data."
             )
-        return "No number is known to change, but the line misleads whoever reads it."
+        return "This probably changes no result here, but the line does not do what it seems to."
 
     @property
     def may_take_flag(self) -> bool:

@@ -68,6 +68,24 @@ def test_a_fix_that_needs_masklint_at_run_time_says_so(project):
     assert "import masklint.layers  # The model now needs masklint to run" in path.read_text()
 
 
+@pytest.mark.parametrize(
+    ("steps", "is_fixed"),
+    [
+        ("scores *= keep; ", True),
+        ("scores = keep * scores; ", True),
+        ("scores = ops.tanh(scores * keep); ", False),
+        ("scores *= keep; scores = scores / 8; ", False),
+        ("scores *= keep; log(scores); ", False),
+    ],
+)
+def test_scores_are_hidden_only_where_nothing_else_reads_them(project, steps, is_fixed):
+    body = f"keep = ops.cast(ids != 0, 'float32'); {steps}return ops.softmax(scores)"
+    code = f"from keras import ops\ndef attend(scores, ids):; {body}\n".replace("; ", "\n    ")
+    path = project.write("net.py", code)
+    assert project.run(*FIX).status == (0 if is_fixed else 1)
+    assert ("scores = ops.where(keep > 0, scores, -1e9)" in path.read_text()) == is_fixed
+
+
 def test_permissions_and_links_are_kept(project):
     target = project.write("elsewhere/loss.py", project.LOSS)
     target.chmod(0o751)

@@ -28,9 +28,9 @@ def has_twin(trace: Trace, layer: Builtin | None) -> bool:
     return is_newest or can_rely_on(Behaviour.RUNS_OUR_LAYERS, trace.versions)
 
 
-def twin_advice(layer: Builtin) -> str:
+def twin_advice(layer: Builtin, opening: str = "Use") -> str:
     return (
-        f"Use `masklint.layers.{layer.name}`, which has the same arguments and weights. "
+        f"{opening} `masklint.layers.{layer.name}`, which has the same arguments and weights. "
         "The model then needs masklint to run and to load."
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from masklint.analysis import heuristics
@@ -38,9 +39,13 @@ class Context:
             name = "loss" if self.lineage and self.lineage.is_loss else owner
         return heuristics.is_loss(name) or {"y_true", "y_pred"} <= set(self.parameters)
 
+    @property
+    def variables(self) -> Mapping[str, object]:
+        """What its own variables hold now."""
+        return {}
+
     def names_of(self, value: object) -> list[str]:
-        """The variables that hold this very value now."""
-        return []
+        return [name for name, held in self.variables.items() if held is value]
 
     def spelling_of(self, value: object) -> Site | None:
         """The expression that has just given this very value, if it was a mask."""

@@ -44,9 +44,9 @@ class Frame(Context):
         for layer in self._layers:
             layer.pop(name, None)
 
-    def names_of(self, value: object) -> list[str]:
-        holders = (name for layer in self._layers for name, held in layer.items() if held is value)
-        return [name for name in holders if self.get(name) is value]
+    @property
+    def variables(self) -> Variables:
+        return {name: value for layer in self._layers for name, value in layer.items()}
 
     def spelling_of(self, value: object) -> Site | None:
         return next((Site(node, self) for one, node in self.latest_masks if one is value), None)
