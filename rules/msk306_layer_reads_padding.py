@@ -17,7 +17,7 @@ print(steps[:, -1])  # 0.0
 
 The last step is an error when the data is seen to be padded on the right, and a warning when the
 side is not known. It is not reported after a masked forward RNN, because that repeats its last real
-output at the padded steps.
+output at the padded steps. `x[:, 0]` is reported when the data is seen to be padded on the left.
 
 ## Fix
 
@@ -68,8 +68,8 @@ def check(trace: Trace) -> Iterator[Report]:
         layer = layer_called_at(trace, mixing.site) if dropped is None else None
         found = finding(
             mixing.site,
-            "the last step is padding in any row that is padded on the right"
-            if mixing.way is Way.LAST
+            f"the {mixing.way.value} is padding in any row that is padded on the {mixing.side}"
+            if mixing.way in (Way.FIRST, Way.LAST)
             else f"this {mixing.by or 'window'} lets padding into the real steps",
             is_error=carried.is_certain and is_side_known,
             label="no mask keeps the padding out of this",

@@ -185,6 +185,15 @@ def test_a_list_that_is_filled_with_numbers_holds_no_frames(project, blank, coun
     assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")] * count
 
 
+@pytest.mark.parametrize(
+    ("step", "side", "count"), [(0, "pre", 1), (0, "post", 0), (-1, "pre", 0), (-1, "post", 1)]
+)
+def test_the_side_of_the_padding_decides_which_end_is_real(project, step, side, count):
+    wiring = FUNCTIONAL.format(f"x = layers.Embedding(9, 4, mask_zero=True)(ids)[:, {step}]")
+    script = f"{HEAD}{wiring}\nmodel.fit({PADDED.replace('post', side)}, y)\n"
+    assert found(project, {"train.py": script}) == [("train.py", "MSK306", "error")] * count
+
+
 def test_a_model_may_be_trained_inside_an_unknown_layer(project):
     script = f"{HEAD}keras.Sequential([Merge([{MODEL}, other])]).fit({PADDED}, y)\n"
     assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")]

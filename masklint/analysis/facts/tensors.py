@@ -260,6 +260,7 @@ class Way(Enum):
     FLATTEN = "flattening"
     CONVOLUTION = "convolution"
     WINDOW = "pooling window"
+    FIRST = "first step"
     LAST = "last step"
     RECURRENCE = "recurrence"
 
@@ -277,6 +278,7 @@ _CURES = {
     Way.FLATTEN: "Set the padded steps to zero first, or pool with `GlobalAveragePooling1D`.",
     Way.CONVOLUTION: "Set the padded steps to zero first, or use `masklint.layers.Conv1D`.",
     Way.WINDOW: "Use the pooling layer of the same name from `masklint.layers`.",
+    Way.FIRST: 'Pad on the right, with `padding="post"`.',
     Way.LAST: "Take each row's last real step, as `masklint.layers.LastStep` does.",
     Way.SPREAD: "Take the mean and the variance over the real steps only.",
 }
@@ -331,7 +333,7 @@ class Mixing:
     def is_local(self) -> bool:
         """Whether it keeps the steps, or takes just one, so that no mask could be handed to it."""
         is_statistics = self.way in (Way.SPREAD, Way.SUM) and self.by.endswith("Normalization")
-        return self.reads_edge_only or self.way is Way.LAST or is_statistics
+        return self.reads_edge_only or self.way in (Way.FIRST, Way.LAST) or is_statistics
 
     @property
     def known_side(self) -> Side | None:

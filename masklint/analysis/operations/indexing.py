@@ -41,6 +41,7 @@ from masklint.analysis.operations.registry import (
 )
 
 _INDEX_KINDS: dict[object, str] = {None: "new", ...: "..."}
+_ENDS: dict[object, Way] = {0: Way.FIRST, -1: Way.LAST}
 
 
 def _is_whole(part: Slice) -> bool:
@@ -95,8 +96,8 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
     if taken > len(shape.axes) - (shape.gap is not None) or kinds.count("...") > 1:
         masks.mark_foreign(tensor)
         return lost(tensor, site)
-    remaining, axes, fate, last = list(shape.axes), [], Fate.KEPT, None
-    is_stepping = False
+    remaining, axes, fate = list(shape.axes), [], Fate.KEPT
+    steps, end, is_stepping = None, None, False
     for kind, part in zip(kinds, parts, strict=True):
         if kind == "new":
             axes.append(ONE)
@@ -111,13 +112,8 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
                 axes.append(axis)
             if axis.role is Role.STEPS and place == shape.steps:
                 fate, is_stepping = _fate_of(part), _is_current_step(part)
-                is_last = number(part) == -1 or (
-                    isinstance(part, Slice)
-                    and (number(part.lower), literal(part.upper), literal(part.step))
-                    == (-1, None, None)
-                )
-                last = axis if is_last else None
-                if is_last and kind == ":":
+                steps, end = axis, _end_taken(part)
+                if end and kind == ":":
                     axes[-1] = ONE
     added = kinds.count("new") - kinds.count("pick")
     result = laid_out(tensor, shape.with_axes(axes + remaining, added), site, fate)
@@ -125,13 +121,21 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
     is_generating = any(context.loops for context in site.context.stack)
     if is_generating and is_stepping and tensor.timeline.fate is not Fate.UNRELATED:
         return result._replace(attached=None)  # No layer that is given one step can mix steps.
-    if last and tensor.is_sequence and not (tensor.mask or is_generating):
-        mixing = mix(Way.LAST, tensor, site, axes=[last])
-        mixing.side, mixing.axis = "right", 1
+    if end is Way.FIRST and tensor.timeline.fate is not Fate.KEPT:
+        end = None  # A step may have been put in front, such as a class token.
+    if steps and end and tensor.is_sequence and not (tensor.mask or is_generating):
+        mixing = mix(end, tensor, site, axes=[steps])
+        mixing.side, mixing.axis = "right" if end is Way.LAST else "left", 1
         return result._replace(dependence=after(mixing, SCALAR).dependence)
     if fate is Fate.POOLED and tensor.paddings and tensor.kind is Kind.RAW:
         return Tensor(result.shape)  # One column of padded data, such as the next word.
     return result
+
+
+def _end_taken(part: Value) -> Way | None:
+    if not isinstance(part, Slice):
+        return _ENDS.get(number(part))
+    return Way.LAST if tuple(map(literal, part)) == (-1, None, None) else None
 
 
 def _is_current_step(part: Value) -> bool:
