@@ -23,6 +23,7 @@ _TELLING_CODE = (
     rb"|\blayers\.\w+\(|\bdef (call|\w*loss\w*)\(|\bclass \w+\([\w.]*(Layer|Model|Loss)\)"
     rb"|(\bEmbedding|LSTM|GRU|RNN|Attention|1D|\bSequential|TextVectorization)[ \t]*\("
 )
+_IMPORTS_KERAS = r"^\s*(import|from)\s.*(keras|tensorflow)"
 
 
 class Sieve:
@@ -70,5 +71,8 @@ def _could_hide_a_finding(unread: Finding, raw: bytes, code: bytes) -> bool:
     if unread.span.cell:
         from masklint.sources.document import Document
 
-        code = Document(unread.path, raw).text(unread.span.cell).encode(errors="replace")
+        lines = Document(unread.path, raw).lines(unread.span.cell)
+        # Without their import of Keras, the other cells mean nothing either.
+        if not re.search(_IMPORTS_KERAS, "".join(lines[unread.span.line - 1 : unread.span.line])):
+            code = "\n".join(lines).encode(errors="replace")
     return re.search(_TELLING_CODE, re.sub(rb"(?m)^[ \t]*#.*", b"", code)) is not None

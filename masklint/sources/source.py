@@ -80,7 +80,7 @@ class Source:
         return bisect_right(self._header_lines, first) == bisect_right(self._header_lines, last)
 
     def _checked_cell(self, number: int) -> Cell:
-        """The cell as Python that parses alone. A cell that cannot be read is left empty."""
+        """The cell as Python that parses alone. Of one that cannot be read, the imports stay."""
         text, errors = self.document.text(number), []
         for forgiving in (False, True):
             code, shifts = as_python(text, forgiving)
@@ -90,7 +90,7 @@ class Source:
                 line, column = max(error.line - 1, 1), error.column + shifts.get(error.line - 1, 0)
                 errors.append((str(error), Span(line, column, line, column, number)))
         self.bad_cells.append(max(errors, key=lambda error: error[1].line))
-        return Cell("\n" * (text.count("\n") + 1), {})
+        return Cell("".join(f"\n{line * _is_import(line)}" for line in text.split("\n")), {})
 
     def _joined_cells(self, read: Callable[[int], Cell]) -> str:
         self._cell_numbers, self._header_lines, self._shifts = [], [], {}
@@ -103,3 +103,10 @@ class Source:
             pieces.append(code)
             line += code.count("\n") + 1
         return "\n".join(pieces) + "\n"
+
+
+def _is_import(line: str) -> bool:
+    if line.startswith(("import ", "from ")) and not line.endswith("\\"):
+        with suppress(SyntaxError, SourceError):
+            return bool(syntax.parse_as_is(line))
+    return False

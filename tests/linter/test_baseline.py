@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 RECORD = ("check", "--write-baseline", "baseline.json")
@@ -31,6 +33,12 @@ def test_a_stored_baseline_parks_its_findings(project, saved):
     project.write("loss.py", project.LOSS)
     project.write("baseline.json", saved)
     assert project.codes(*WITH) == []
+
+
+def test_a_baseline_from_0_1_0_parks_a_finding_of_each_of_its_rules(project, repository):
+    shutil.copytree(repository / "fixtures" / "released_baseline", project.root, dirs_exist_ok=True)
+    result = project.run("check", "--pedantic", *WITH)
+    assert (result.status, result.err) == (0, "No findings in 3 files (20 more in the baseline).\n")
 
 
 def test_it_survives_moved_lines_and_reformatting(parked):

@@ -179,3 +179,13 @@ def test_a_long_chain_of_branches_is_followed(project):
     start = "def masked_loss(costs, mask, kind):\n    if kind is None:\n        pass\n"
     project.write("loss.py", f"{start}{branches}    return (costs * mask).mean()\n")
     assert project.codes() == ["MSK201"]
+
+
+@pytest.mark.parametrize(
+    ("first", "code"),
+    [("from keras import *\nprint 'ready'", "MSK301"), ("from keras\u00a0import *", "MSK001")],
+)
+def test_a_broken_cell_of_imports_does_not_hide_the_findings_below_it(project, first, code):
+    stack = "layers.Masking(), layers.Lambda(lambda x: x * 2), layers.GlobalAveragePooling1D()"
+    project.notebook("a.ipynb", first, f"Sequential([{stack}])")
+    assert project.codes() == [code]
