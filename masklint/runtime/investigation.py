@@ -155,7 +155,8 @@ class Investigation:
         is_anchored = any(axis.side == "left" for axis in axes) and (
             lab.subject.fixed_length or symptom.experiment.is_partly_padded
         )
-        has_gaps = any(axis.gaps.any() for axis in axes)
+        # The excuse goes for all rows, also for those that have not been tried yet.
+        has_gaps = any(axis.gaps.any() for axis in (lab.batch.axes if is_anchored else axes))
         if reader.key in lab.mending.kept_padded or not (is_anchored or has_gaps):
             return None
         if not goes_by_position(symptom, reader):

@@ -8,9 +8,10 @@ import masklint
 
 # JAX compiles each operation again for each length.
 SEEDS = range({"jax": 3, "tensorflow": 12, "torch": 30}[keras.backend.backend()])
+POSITIONS_WITH_GAPS_IN_SOME_ROWS = 11811
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, POSITIONS_WITH_GAPS_IN_SOME_ROWS])
 def test_verdict(seed):
     drawn = draw(seed)
     report = masklint.audit(drawn.model, drawn.x, drawn.y)
