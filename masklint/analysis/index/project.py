@@ -252,7 +252,7 @@ class Project:
             source = self.followed(star)
             found = self.member(source, name)
             if isinstance(source, External):
-                if isinstance(found, External) and is_known(found):
+                if isinstance(found, External) and _is_starred(found):
                     return found
             elif found and not (isinstance(found, Package) and not self.module_of(found)):
                 return found
@@ -312,13 +312,15 @@ class Project:
         return self.member(target, parts[-1]) if parts else target
 
 
-def is_known(name: External) -> bool:
+def _is_starred(name: External) -> bool:
     """Whether a star import of a library brings in this class or module."""
     if name.library != "keras":
         return name.library == "torch" and name.last == "nn"
-    area = name.name.split(".")[1]
+    _, area, *inner = name.name.split(".")
+    if not inner:
+        return area in _KERAS_EXPORTS
     if area == "losses":
         return name.last == "Loss"
     if area in ("layers", "models", "engine"):
         return name.last in LAYERS or name.last == "Input" or name.last in MERGE_FUNCTIONS
-    return name.name.count(".") == 1 and name.last in _KERAS_EXPORTS
+    return False
