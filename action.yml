@@ -18,10 +18,17 @@ inputs:
 runs:
   using: composite
   steps:
+    - id: python
+      uses: actions/setup-python@v6
+      with:
+        python-version: "3.15"
+        update-environment: false # The job's later steps keep their own Python.
     - name: Install masklint
       shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        python3 -m venv "$RUNNER_TEMP/masklint"
+        "$PYTHON" -m venv "$RUNNER_TEMP/masklint"
         "$RUNNER_TEMP/masklint/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
     - name: Run masklint
       shell: bash

@@ -1,7 +1,5 @@
 """masklint finds padding masks that are lost or misused."""
 
-from __future__ import annotations
-
 __version__ = "0.2.0"
 __all__ = ["audit", "audit_function", "repair"]
 

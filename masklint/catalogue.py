@@ -3,8 +3,6 @@
 A rule's page is its docstring, and its file name gives its code and name.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from functools import cache

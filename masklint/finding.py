@@ -1,7 +1,5 @@
 """The one type that the linter and the audit both report."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning"]

@@ -1,7 +1,5 @@
 """What makes a finding the same one after its lines have moved or been reformatted."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -12,7 +12,7 @@ def private(module: str, name: str, public_way: Any) -> Any:
     """`module.name` if the installed release has it, else `public_way`."""
     try:
         return getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return public_way
 
 

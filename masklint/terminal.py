@@ -1,7 +1,5 @@
 """Colour, wrapping, progress, and text that is safe to show."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -1,7 +1,5 @@
 """Assertions for test suites."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

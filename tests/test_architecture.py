@@ -1,11 +1,11 @@
 """Imports run one way, cycles and folders stay small, and every folder is installed."""
 
 import ast
+import tomllib
 from collections import Counter
 from pathlib import Path
 
 import pytest
-import tomllib
 
 ROOT = Path(__file__).parents[1]
 LARGEST_CYCLE, LARGEST_FOLDER = 4, 15

@@ -1,7 +1,5 @@
 """What a rule needs to word a finding, and to have other functions confirm or excuse it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from typing import NamedTuple

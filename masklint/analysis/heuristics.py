@@ -4,8 +4,6 @@ A guess stands in for a value whose origin is out of sight. It may lower a findi
 never hides what the flow has shown.
 """
 
-from __future__ import annotations
-
 import re
 from enum import IntEnum
 from functools import lru_cache

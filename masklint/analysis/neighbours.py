@@ -4,8 +4,6 @@ Data often reaches a model by a way that cannot be followed, such as a file on d
 program pads some data is then the only link, and makes a finding likely rather than certain.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from bisect import bisect_left

@@ -1,7 +1,5 @@
 """Recognises code that pads data, whether with a library's function or by hand."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator, Sequence

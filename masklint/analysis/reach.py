@@ -1,7 +1,5 @@
 """What each function may do, by its own words and those of whatever it names."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from functools import cached_property

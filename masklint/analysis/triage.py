@@ -3,8 +3,6 @@
 In doubt the answer is to follow. A test checks that switching triage off changes no finding.
 """
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """What a piece of code may do, told from its words. They come from the registry and the table."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from functools import cache, lru_cache

@@ -1,7 +1,5 @@
 """The `masklint` command. Each subcommand is a module with `add_arguments` and `run`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """`masklint audit`: run a model and find the layer where padding changes its result."""
 
-from __future__ import annotations
-
 import argparse
 import inspect
 import os

@@ -3,8 +3,6 @@
 An exception could not stop it: `except` and `finally` blocks would run, and might save a model.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import multiprocessing
@@ -157,6 +155,6 @@ def _cell_as_python(text: str) -> str:
     code = as_python(text).code
     try:
         compile(code, "", "exec", dont_inherit=True)
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return as_python(text, forgiving=True).code
     return code

@@ -1,7 +1,5 @@
 """`masklint check`"""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import os

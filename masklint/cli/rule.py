@@ -1,7 +1,5 @@
 """`masklint rule`"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from masklint.catalogue import pages

@@ -1,7 +1,5 @@
 """`masklint server`"""
 
-from __future__ import annotations
-
 import gc
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 
 from masklint.internals import get_keras_mask, set_keras_mask
 from masklint.layers.steps import Tensor, checked
 
-Class = TypeVar("Class", bound=type)
 
-
-def saveable(cls: Class) -> Class:
+def saveable[Class: type](cls: Class) -> Class:
     """Registers the class with Keras as `masklint>NAME`."""
     keras.saving.register_keras_serializable(package="masklint")(cls)
     return cls

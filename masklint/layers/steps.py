@@ -1,14 +1,14 @@
 """Selecting, counting and moving the real steps of a batch, with shapes that XLA can compile."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
 
 from masklint.layers.taking import take_steps
 
-Tensor: TypeAlias = Any
-Shape: TypeAlias = tuple[int | None, ...]
+type Tensor = Any
+type Shape = tuple[int | None, ...]
 
 
 def dtype_of(tensor: Tensor) -> str:

@@ -1,7 +1,5 @@
 """Findings that a team has parked, so that only new ones are reported."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections import Counter

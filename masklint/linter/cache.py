@@ -3,8 +3,6 @@
 The cache is plain JSON in the user's own cache folder, so a repository cannot bring one along.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys

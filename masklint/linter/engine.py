@@ -1,7 +1,5 @@
 """Checks one file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, partial
 from importlib import import_module
@@ -107,7 +105,7 @@ class _Checker:
         line = scope.line if scope.module is self._module else 1
         try:
             return list(check() or ())
-        except (RecursionError, MemoryError):
+        except RecursionError, MemoryError:
             self._add(_unreadable(SourceError(TOO_COMPLEX, line), self._module))
         except Exception as error:
             failure = internal_error(self._job.path, f"{code} failed: {error!r}")

@@ -1,7 +1,5 @@
 """Applies the fixes of one file until they settle, and keeps only what leaves it no worse."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter
@@ -46,7 +44,7 @@ class Fixer:
             if before.saved.encode(before.encoding) != before.raw:
                 return None  # Its encoding has two spellings for some character.
             return with_deep_stack(lambda: self._mend(job, before))
-        except (SourceError, UnicodeError):
+        except SourceError, UnicodeError:
             return None
         finally:
             self._modules.forget(job.path)

@@ -1,7 +1,5 @@
 """What a worker is given for one file, and what it gives back."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from masklint.finding import Finding

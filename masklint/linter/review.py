@@ -1,7 +1,5 @@
 """Decides which findings are shown, and which of those fail the run."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """Takes a list of files to their findings, through the cache."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing

@@ -1,7 +1,5 @@
 """Rules files out by their words, so that most are never parsed and some runs load no analysis."""
 
-from __future__ import annotations
-
 import re
 from typing import TYPE_CHECKING
 

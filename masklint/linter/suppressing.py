@@ -1,7 +1,5 @@
 """Applies suppression comments, and reports those that suppress nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 
 from masklint.catalogue import linter_codes

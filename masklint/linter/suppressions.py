@@ -1,7 +1,5 @@
 """`# masklint: ignore[MSK101] -- reason`, `# masklint: ignore-file[...]` and `# noqa: MSK101`."""
 
-from __future__ import annotations
-
 import io
 import re
 import tokenize

@@ -1,7 +1,5 @@
 """Checks many files, in worker processes where that pays."""
 
-from __future__ import annotations
-
 import gc
 import os
 import signal
@@ -11,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from masklint.linter.job import COLLECT_EVERY, Job, Outcome, internal_error
 from masklint.linter.sieve import Sieve
@@ -21,16 +19,15 @@ if TYPE_CHECKING:
     from multiprocessing.connection import Connection
     from multiprocessing.process import BaseProcess
 
-_Result = TypeVar("_Result")
 _BYTES_PER_WORKER = 400_000  # Less than this is checked before another process is ready.
 _BATCH_BYTES = 100_000
 _MAX_WORKERS = 8
 _STACK_BYTES = 128 * 1024 * 1024
 
 
-def with_deep_stack(work: Callable[[], _Result]) -> _Result:
+def with_deep_stack[Result](work: Callable[[], Result]) -> Result:
     """LibCST and the analysis recurse once or more for each level of the code's nesting."""
-    results: list[_Result] = []
+    results: list[Result] = []
     failures: list[BaseException] = []
 
     def run() -> None:
@@ -68,7 +65,7 @@ def _failed(job: Job, cause: str) -> Outcome:
     return Outcome([internal_error(job.path, cause)], {})
 
 
-def check_all(jobs: Sequence[Job], store: Store) -> Generator[tuple[Job, Outcome], None, None]:
+def check_all(jobs: Sequence[Job], store: Store) -> Generator[tuple[Job, Outcome]]:
     batches: list[list[Job]] = [[]]
     total = 0
     for job in jobs:
@@ -120,7 +117,7 @@ def _in_processes(
                 process, batch = running.pop(pipe)
                 try:
                     outcomes = pipe.recv()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     process.join()
                     if len(batch) > 1:
                         pending.extend([job] for job in batch)

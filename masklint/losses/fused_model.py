@@ -128,7 +128,7 @@ class FusedOutputModel(keras.Model):  # type: ignore[misc]
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "FusedOutputModel":
+    def from_config(cls, config: dict[str, Any]) -> FusedOutputModel:
         body, head = map(keras.saving.deserialize_keras_object, (config["body"], config["head"]))
         if isinstance(head, str):
             (head,) = heads.embeddings_named(body, head)

@@ -88,7 +88,7 @@ class MaskedLoss(_MaskedLossBase):
         return {**super().get_config(), "loss": loss}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "MaskedLoss":
+    def from_config(cls, config: dict[str, Any]) -> MaskedLoss:
         return cls(**{**config, "loss": keras.saving.deserialize_keras_object(config["loss"])})
 
 

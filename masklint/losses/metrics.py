@@ -138,7 +138,7 @@ class MaskedMetric(RealStepMean):
         return {**super().get_config(), "fn": fn}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "MaskedMetric":
+    def from_config(cls, config: dict[str, Any]) -> MaskedMetric:
         return cls(**{**config, "fn": keras.saving.deserialize_keras_object(config["fn"])})
 
 

@@ -75,7 +75,7 @@ def weighs_out_padding(
     results = _attempt(
         lambda: [result(*map(ops.convert_to_tensor, each)) for each in (real, padded)]
     )
-    return None if results is None else all(map(same, *results))
+    return None if results is None else all(map(same, *results, strict=False))
 
 
 def same(left: np.ndarray, right: np.ndarray) -> bool:

@@ -1,8 +1,9 @@
 """A user's loss or metric function, run so that padding cannot reach it."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -15,7 +16,7 @@ from masklint.losses.kernels.targets import class_indices
 from masklint.losses.masks import masked_mean, matching, zero_padding
 from masklint.losses.steps import Steps
 
-Identifier: TypeAlias = str | Callable[..., Tensor]
+type Identifier = str | Callable[..., Tensor]
 
 # Keras' own functions, by name, since not every release has them all.
 # These take class indices, and on some backends score one outside the vocabulary in silence.
@@ -192,6 +193,6 @@ def without_feature_axis(tensor: Tensor, rank: int) -> Tensor:
 
 def _parameters(function: Callable[..., Any]) -> list[str]:
     try:
-        return list(inspect.signature(function).parameters)[2:]
+        return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters)[2:]
     except ValueError:
         return []

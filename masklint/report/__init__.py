@@ -1,7 +1,5 @@
 """Writes findings for people and for CI. Each format is a module with a `render` function."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Sequence

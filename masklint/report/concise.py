@@ -1,7 +1,5 @@
 """One line for each finding, in the form that editors read from compilers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from masklint.finding import Finding

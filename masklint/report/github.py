@@ -1,7 +1,5 @@
 """GitHub Actions annotations, and a step summary because only ten of those show in a step."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

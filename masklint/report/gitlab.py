@@ -1,7 +1,5 @@
 """GitLab's Code Quality report."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from masklint.finding import Finding

@@ -1,7 +1,5 @@
 """An array with one object for each finding."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """The report for people: the place, the wrong number and the way out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """`audit` and `audit_function`: from the user's arguments to a report."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import traceback

@@ -1,7 +1,5 @@
 """The findings that the user has chosen to live with."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Run the checks. At each symptom, find its cause, try to cure it, and start again behind it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field

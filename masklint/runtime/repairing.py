@@ -1,7 +1,5 @@
 """`repair`: a copy of a model with the audit's cures built in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any

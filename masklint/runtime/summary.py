@@ -1,7 +1,5 @@
 """Fill in the report from what an investigation found."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from masklint.runtime.experiments.outcomes import (

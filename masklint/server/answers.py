@@ -1,7 +1,5 @@
 """Findings as the protocol's diagnostics, hovers and code actions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """The text in the editor, and the version of it that is checked."""
 
-from __future__ import annotations
-
 import io
 import json
 import tokenize
@@ -56,7 +54,7 @@ class Buffer:
 
 
 def _common(old: Sequence[str], new: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, old, new)))
+    return sum(takewhile(bool, map(str.__eq__, old, new, strict=False)))
 
 
 # As in a Document: a file is one part under None, and a notebook has one for each code cell.

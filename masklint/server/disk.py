@@ -1,7 +1,5 @@
 """Notices what other programs change on disk. Not every editor says so."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Turns the editor's messages into calls on the session."""
 
-from __future__ import annotations
-
 import asyncio
 import io
 import os

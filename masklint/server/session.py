@@ -1,7 +1,5 @@
 """Keeps the findings of the open files up to date. It knows nothing of the protocol."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Finds the files to check, and the project that each belongs to."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """A file as its author saved it: what reports quote and fixes edit."""
 
-from __future__ import annotations
-
 import io
 import re
 import tokenize

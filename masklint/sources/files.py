@@ -1,10 +1,7 @@
 """Reading and replacing files."""
 
-from __future__ import annotations
-
 import os
 import stat
-import sys
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
@@ -27,12 +24,9 @@ def digest(content: bytes) -> str:
 
 def load_toml(text: str) -> dict[str, Any]:
     """Raises ValueError."""
-    if sys.version_info >= (3, 11):
-        from tomllib import loads
-    else:
-        from tomli import loads
-    table: dict[str, Any] = loads(text)
-    return table
+    import tomllib  # Many runs need none of it.
+
+    return tomllib.loads(text)
 
 
 def check_size(path: str, size: int) -> None:

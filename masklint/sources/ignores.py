@@ -1,7 +1,5 @@
 """What git leaves out of a folder, and patterns written as in `.gitignore`."""
 
-from __future__ import annotations
-
 import os
 import re
 from functools import lru_cache
@@ -83,7 +81,7 @@ def kept_by_git(folder: str) -> set[str]:
             stderr=subprocess.DEVNULL,
             env={name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES},
         )
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return set()
     kept: set[str] = set()
     for name in os.fsdecode(listing).replace("/", os.sep).split("\0"):

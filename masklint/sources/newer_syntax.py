@@ -1,9 +1,7 @@
-"""Blanks out syntax that LibCST knows and the running Python does not.
+"""Blanks out what Python 3.15 added to the syntax: `lazy import`, and `*` in comprehensions.
 
 None of it bears on masks. Every other character keeps its line and column.
 """
-
-from __future__ import annotations
 
 import io
 import re
@@ -15,31 +13,17 @@ from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from masklint.sources.syntax import MAX_DEPTH
 
-_EXPRESSIONS = ("FormattedString", "TemplatedString", "ConcatenatedString", "StarredDictComp")
-
 
 class _Finder(cst.CSTVisitor):
     def __init__(self) -> None:
         self.found: list[cst.CSTNode] = []
 
     def on_visit(self, node: cst.CSTNode) -> bool:
-        if isinstance(node, cst.ExceptHandler | cst.ExceptStarHandler):
-            if isinstance(node.type, cst.Tuple) and not node.type.lpar:
-                self.found.append(node.type)
-        elif (
-            isinstance(node, cst.TypeParameters | cst.TypeAlias)
-            or type(node).__name__ in _EXPRESSIONS
-            or (isinstance(node, cst.Index) and node.star)
-            or (isinstance(node, cst.Annotation) and _is_starred(node.annotation))
-            or (isinstance(node, cst.BaseSimpleComp) and _is_starred(node.elt))
-        ):
-            self.found.append(node.annotation if isinstance(node, cst.Annotation) else node)
+        unpacks = isinstance(node, cst.BaseSimpleComp) and isinstance(node.elt, cst.StarredElement)
+        if unpacks or isinstance(node, cst.StarredDictComp):
+            self.found.append(node)
             return False
         return True
-
-
-def _is_starred(node: cst.CSTNode) -> bool:
-    return isinstance(node, cst.StarredElement)
 
 
 def without_newer_syntax(text: str) -> str | None:
@@ -48,28 +32,26 @@ def without_newer_syntax(text: str) -> str | None:
         return None
     try:
         module = cst.parse_module(text)
-    except (cst.ParserSyntaxError, cst.CSTValidationError):
+    except cst.ParserSyntaxError, cst.CSTValidationError:
         return None
     finder = _Finder()
     module.visit(finder)
     positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     lines = text.split("\n")
     for node in finder.found:
-        _blank(lines, positions[node], as_value=not isinstance(node, cst.TypeParameters))
-    code = re.sub(r"(?m)^([ \t]*except[ \t]*)\*", r"\1 ", "\n".join(lines))
-    return re.sub(r"(?m)^([ \t]*)lazy(?= +(?:import|from) )", r"\g<1>0  ;", code)
+        _blank(lines, positions[node])
+    return re.sub(r"(?m)^([ \t]*)lazy(?= +(?:import|from) )", r"\g<1>0  ;", "\n".join(lines))
 
 
-def _blank(lines: list[str], place: CodeRange, as_value: bool) -> None:
+def _blank(lines: list[str], place: CodeRange) -> None:
     first, last = place.start.line - 1, place.end.line - 1
     before, after = lines[first][: place.start.column], lines[last][place.end.column :]
-    opening, closing = "()" if as_value else "  "
     if first == last:
-        lines[first] = (before + opening).ljust(place.end.column - 1) + closing + after
+        lines[first] = (before + "(").ljust(place.end.column - 1) + ")" + after
         return
-    lines[first] = before + opening + "\\"
-    lines[first + 1 : last] = [" \\"] * (last - first - 1)
-    lines[last] = closing.rjust(place.end.column) + after
+    lines[first] = before + "("
+    lines[first + 1 : last] = [""] * (last - first - 1)
+    lines[last] = ")".rjust(place.end.column) + after
 
 
 def _may_overflow(text: str) -> bool:

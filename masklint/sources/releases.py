@@ -1,7 +1,5 @@
 """What each release of Keras does with masks. A new release needs a change to this file only."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from enum import Enum

@@ -1,7 +1,5 @@
 """`[tool.masklint]`, from the nearest pyproject.toml that has it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple

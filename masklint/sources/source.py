@@ -1,7 +1,5 @@
 """A document as one Python module. A notebook's cells are joined in order."""
 
-from __future__ import annotations
-
 import ast
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The content of a project's files, and which of them mention a name."""
 
-from __future__ import annotations
-
 import os
 import re
 from itertools import islice

@@ -1,7 +1,5 @@
 """Parses Python text with `ast`, also where it is newer than the running interpreter."""
 
-from __future__ import annotations
-
 import ast
 import re
 import warnings
@@ -11,9 +9,7 @@ from masklint.errors import TOO_COMPLEX, SourceError
 MAX_DEPTH = 1000
 _MAX_NODES = 300_000
 # Without one of these near the error, a newer Python would refuse the text too.
-_MAY_BE_NEWER = r"""(?mx)
-    ^\s*(type\ |lazy\ |except\b.*[*,]) | \b(def|class)\s+\w+\s*\[ | \[\s*\* | ,\s*\*.*\] | :\s*\*
-  | [({]\s*\*.*\bfor\b | ^\s*\*[^*] | (?i:\b(r?[ft]|[ft]r))["']"""
+_MAY_BE_NEWER = r"(?m)^\s*(lazy |\*)|[\[({]\s*\*"
 _LINES_AROUND_ERROR = 3
 
 
@@ -26,7 +22,7 @@ def parse_as_is(code: str) -> ast.Module:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Invalid escapes and the like are not our concern.
             return ast.parse(code)
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise SourceError(TOO_COMPLEX) from None
     except UnicodeEncodeError as error:
         raise SourceError(f"cannot parse this file: {error.reason}") from None
@@ -63,7 +59,7 @@ def _may_be_newer(text: str, failure: SyntaxError) -> bool:
     first = max((failure.lineno or 1) - 1 - _LINES_AROUND_ERROR, 0)
     last = max(failure.lineno or 1, failure.end_lineno or 1) + _LINES_AROUND_ERROR
     near = "\n".join(line[:1000] for line in text.split("\n")[first:last])
-    return "f-string" in failure.msg or re.search(_MAY_BE_NEWER, near) is not None
+    return re.search(_MAY_BE_NEWER, near) is not None
 
 
 def check_limits(nodes: list[ast.AST]) -> None:

@@ -189,7 +189,7 @@ def test_tensorflow_step_that_returns_nothing(loss):
     before = model.get_weights()
     report = audit_function(train_step, tokens(), tags())
     assert found(report) == [("MSK405", "loss")] * (loss is mean_of_all)
-    assert all(map(np.array_equal, before, model.get_weights()))
+    assert all(map(np.array_equal, before, model.get_weights(), strict=False))
     assert not optimizer.built and tracker.result() == 0
 
 
@@ -228,7 +228,7 @@ def test_torch_step(ignored):
     before = [weight.clone() for weight in model.parameters()]
     report = audit_function(train_step, torch.tensor(tokens()), torch.tensor(tags()).long())
     assert found(report) == [("MSK405", "loss")] * bool(ignored)
-    assert all(map(torch.equal, before, model.parameters())) and not optimizer.state
+    assert all(map(torch.equal, before, model.parameters(), strict=False)) and not optimizer.state
 
 
 @pytest.mark.parametrize("bidirectional", [False, True])
@@ -255,3 +255,10 @@ def test_gradients_behind_a_layer_that_takes_one_length():
 
     loss(tokens())
     assert found(audit_function(loss, tokens())) == []
+
+
+def test_annotations_that_only_a_type_checker_can_resolve():
+    def total(steps: Tensor, training: Flag = False) -> Tensor:  # noqa: F821
+        return steps.sum(1)
+
+    assert audit_function(total, frames()).ok

@@ -1,7 +1,6 @@
 """Keras 2, whose rules for masks differ from those of Keras 3."""
 
 import os
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from masklint.cli import main
 
 if os.environ.get("KERAS_BACKEND", "tensorflow") != "tensorflow":
     pytest.skip("tf_keras has one backend", allow_module_level=True)
-keras = pytest.importorskip("keras" if version("keras").startswith("2.") else "tf_keras")
+keras = pytest.importorskip("tf_keras")
 tf = pytest.importorskip("tensorflow")
 layers = keras.layers
 

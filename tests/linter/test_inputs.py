@@ -44,10 +44,12 @@ def test_a_file_gives_the_same_finding_and_fix_however_it_is_saved(project, save
         "try: pass\nexcept* ValueError: pass",
         "try: pass\nexcept ValueError, TypeError: pass",
         'text = t"{name}"',
-        "def first(*rest: *Shape): return rest[*rest]",
+        "lazy import json\nlazy from os import path",
+        "flat = [\n    *row\n    for row in rows\n]",
+        "flat = sum(*row for row in rows), {**part for part in parts}",
     ],
 )
-def test_syntax_newer_than_this_python_is_read(project, newer):
+def test_the_latest_syntax_is_read(project, newer):
     project.write("loss.py", f"{newer}\n{project.LOSS.replace('loss(', 'loss[T](')}")
     assert places(project) == [("MSK201", None, newer.count("\n") + 6, 12)]
 

@@ -117,7 +117,7 @@ async def test_a_notebook_is_one_module(editor):
     first, second, third = (f"cell:train#{number}" for number in range(3))
     head, _, body = LOSS.partition("\n")
     kinds = [lsp.NotebookCellKind.Markup, *[lsp.NotebookCellKind.Code] * 2]
-    cells = list(map(lsp.NotebookCell, kinds, (first, second, third)))
+    cells = list(map(lsp.NotebookCell, kinds, (first, second, third), strict=False))
     items = [
         editor.item(first, LOSS, "markdown"),
         editor.item(second, f"!ls\n{head}"),

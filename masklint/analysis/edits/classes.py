@@ -1,7 +1,5 @@
 """Fixes that change what a layer declares. LibCST rewrites the class, and keeps its comments."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
@@ -30,7 +28,7 @@ def _rewritten(scope: Class | Function, title: str, change: Callable[[Body], Bod
     try:
         check_limits([scope.node])
         module = cst.parse_module(f"{header}{scope.text}\n")
-    except (SourceError, cst.ParserSyntaxError, cst.CSTValidationError):
+    except SourceError, cst.ParserSyntaxError, cst.CSTValidationError:
         return None
     node = module.body[0]
     block = (node.body.body[0] if isinstance(node, cst.If) else node).body  # type: ignore[union-attr]

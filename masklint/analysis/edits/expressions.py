@@ -1,7 +1,5 @@
 """Fixes that rewrite an expression. LibCST builds them, and keeps the user's own formatting."""
 
-from __future__ import annotations
-
 import ast
 import re
 from typing import TYPE_CHECKING, NamedTuple

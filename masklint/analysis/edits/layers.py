@@ -1,7 +1,5 @@
 """Fixes that swap one of Keras' layers for its twin in `masklint.layers`."""
 
-from __future__ import annotations
-
 import ast
 
 from masklint.analysis.edits.expressions import built, replacing

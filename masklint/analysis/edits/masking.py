@@ -1,7 +1,5 @@
 """Fixes that put a mask to proper use in a mean or a softmax."""
 
-from __future__ import annotations
-
 import ast
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """What is recorded while code is followed, besides each `Mixing` and each mask's `Origin`."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from masklint.analysis.facts.origins import Input, Mask

@@ -1,7 +1,5 @@
 """Where inputs, padding and masks come from."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple
 
 from masklint.analysis.facts.sites import Site

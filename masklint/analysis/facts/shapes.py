@@ -1,7 +1,5 @@
 """A tensor's axes: the role of each, and what its padded slots hold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from enum import IntEnum, auto
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Places in the source, and the call of a function in which each was met."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The facts about a tensor. Each is small, and has its own way of joining two paths."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple

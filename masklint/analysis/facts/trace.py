@@ -1,10 +1,8 @@
 """What happened to masks while one function was followed. This is what rules read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from masklint.analysis import heuristics
 from masklint.analysis.facts.events import Arithmetic, LayerCall, Unpacking, Wiring
@@ -29,8 +27,6 @@ from masklint.analysis.keras.table import LAYERS, Job
 from masklint.analysis.paddings import NearbyPadding
 from masklint.finding import Note
 from masklint.sources.releases import Keras, Versions
-
-_Event = TypeVar("_Event")
 
 
 class Leak(NamedTuple):
@@ -64,7 +60,7 @@ class Trace:
         self.computed_mask: Value | None = None  # What `compute_mask` makes of a mask.
         self.given_mask: Tensor | None = None  # The mask that `compute_mask` was given.
 
-    def all(self, kind: type[_Event]) -> list[_Event]:
+    def all[Kind](self, kind: type[Kind]) -> list[Kind]:
         """The events of one kind, in the order in which they happened."""
         return [event for event in self.events if type(event) is kind]
 

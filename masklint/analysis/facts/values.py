@@ -1,7 +1,5 @@
 """Every kind of value that the analysis knows. Anything else is the `UNKNOWN` tensor."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, reduce

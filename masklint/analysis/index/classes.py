@@ -1,7 +1,5 @@
 """A class with its ancestors, and what they declare about masks."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The names that a module defines, from `ast`. Each part is worked out when first asked for."""
 
-from __future__ import annotations
-
 import ast
 import re
 from bisect import bisect_right
@@ -264,8 +262,7 @@ class Module(Scope):
         while pending:
             scope = pending.pop()
             pending += vars(scope).get("children", [])
-            for name in list(vars(scope)):  # `vars(scope).clear()` crashes Python 3.13.
-                delattr(scope, name)
+            vars(scope).clear()
 
     @cached_property
     def scopes(self) -> list[Function | Class]:

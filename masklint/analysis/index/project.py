@@ -1,7 +1,5 @@
 """Resolves names across the project's files. Nothing is imported or run."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

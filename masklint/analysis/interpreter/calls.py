@@ -1,7 +1,5 @@
 """Calls and attributes: finds out what is called, and hands it to the part that knows it."""
 
-from __future__ import annotations
-
 import ast
 import math
 import os

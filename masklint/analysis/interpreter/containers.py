@@ -1,7 +1,5 @@
 """Lists, dicts and datasets, and Python's built-in functions on them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from masklint.analysis.facts.tensors import UNKNOWN, escape

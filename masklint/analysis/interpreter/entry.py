@@ -1,7 +1,5 @@
 """Starts at a function or at a module's top level, with what Keras would pass in."""
 
-from __future__ import annotations
-
 import ast
 
 from masklint.analysis import heuristics

@@ -1,7 +1,5 @@
 """Evaluates expressions to facts."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable
 from typing import Any, ClassVar

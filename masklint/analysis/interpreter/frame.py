@@ -1,7 +1,5 @@
 """The variables of one call of a function."""
 
-from __future__ import annotations
-
 import ast
 from collections import deque
 from collections.abc import Iterator

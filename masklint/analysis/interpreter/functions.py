@@ -1,7 +1,5 @@
 """Goes into the project's own functions, and works out its globals and attributes."""
 
-from __future__ import annotations
-
 import ast
 
 from masklint.analysis import heuristics

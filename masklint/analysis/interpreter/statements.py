@@ -1,7 +1,5 @@
 """Runs statements over facts. Both ways of a branch are taken, and then joined."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """One call of a built-in layer, and what the Keras part needs of the interpreter."""
 
-from __future__ import annotations
-
 from typing import Protocol
 
 from masklint.analysis.facts.shapes import ROWS, SEQUENCE, Shape

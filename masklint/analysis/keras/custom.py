@@ -1,7 +1,5 @@
 """The project's own layers: their `call`, and then what Keras does about the mask."""
 
-from __future__ import annotations
-
 from masklint.analysis.facts.events import LayerCall
 from masklint.analysis.facts.origins import Mask
 from masklint.analysis.facts.shapes import SEQUENCE

@@ -1,7 +1,5 @@
 """The layers of `masklint.layers`, which padding does not change once they have a mask."""
 
-from __future__ import annotations
-
 from masklint.analysis.facts.events import LayerCall
 from masklint.analysis.facts.origins import Mask
 from masklint.analysis.facts.shapes import BATCH, FEATURES, SEQUENCE, Axis, Fill, Holds, Role, Shape

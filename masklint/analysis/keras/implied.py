@@ -1,7 +1,5 @@
 """Which releases of Keras a file's own code leaves possible."""
 
-from __future__ import annotations
-
 import re
 
 from masklint.analysis.index.outline import Import, Module, is_conditional

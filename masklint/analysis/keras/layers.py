@@ -1,7 +1,5 @@
 """Built-in layers that bring steps together, and the choice of an effect for each layer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from masklint.analysis.facts.events import LayerCall

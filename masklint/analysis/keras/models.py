@@ -1,7 +1,5 @@
 """Keras models: how they are wired, compiled and given data."""
 
-from __future__ import annotations
-
 from masklint.analysis.facts.events import Wiring
 from masklint.analysis.facts.origins import Input, Mask
 from masklint.analysis.facts.shapes import (

@@ -1,7 +1,5 @@
 """Built-in layers that make masks, treat each step alone, or move steps about."""
 
-from __future__ import annotations
-
 import re
 
 from masklint.analysis.facts.shapes import (

@@ -3,8 +3,6 @@
 tests/linter/analysis/test_keras_facts.py runs this table on every Keras that is installed.
 """
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What sums, products and quotients do to padded slots."""
 
-from __future__ import annotations
-
 from masklint.analysis import heuristics
 from masklint.analysis.facts.events import Arithmetic
 from masklint.analysis.facts.origins import Mask

@@ -1,7 +1,5 @@
 """The functions that pad data, and those that it passes through on its way to a model."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from masklint.analysis.facts.origins import Input, Padding, Side

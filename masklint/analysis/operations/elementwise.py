@@ -1,7 +1,5 @@
 """Functions of one tensor that work element by element, and those that make new tensors."""
 
-from __future__ import annotations
-
 from masklint.analysis.facts.origins import Input
 from masklint.analysis.facts.shapes import FEATURES, MANY, SCALAR, STEPS, Fill, Holds, Shape
 from masklint.analysis.facts.shapes import UNKNOWN as UNKNOWN_AXIS

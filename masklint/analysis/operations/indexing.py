@@ -1,7 +1,5 @@
 """Indexing, slicing and selecting by a mask."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from masklint.analysis.facts.events import Pick, Unpacking

@@ -1,7 +1,5 @@
 """Reshaping, transposing and the like, which move numbers and change none."""
 
-from __future__ import annotations
-
 import ast
 
 from masklint.analysis.facts.shapes import (

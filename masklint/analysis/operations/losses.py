@@ -1,7 +1,5 @@
 """The libraries' own losses, as functions and as objects."""
 
-from __future__ import annotations
-
 from masklint.analysis.facts.events import WeightedLoss
 from masklint.analysis.facts.shapes import BATCH, UNKNOWN, Axis, Holds, Rank, Role, Shape, broadcast
 from masklint.analysis.facts.sites import Site

@@ -1,7 +1,5 @@
 """How masks come to be."""
 
-from __future__ import annotations
-
 from masklint.analysis import heuristics
 from masklint.analysis.facts.origins import Mask, Origin
 from masklint.analysis.facts.shapes import (

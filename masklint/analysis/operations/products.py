@@ -1,7 +1,5 @@
 """Matrix products and windows, which sum over an axis without saying so."""
 
-from __future__ import annotations
-
 import re
 
 from masklint.analysis.facts.shapes import (

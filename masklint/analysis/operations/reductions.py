@@ -1,7 +1,5 @@
 """Sums, means, maxima and softmaxes: the operations that let padding into a result."""
 
-from __future__ import annotations
-
 from masklint.analysis.facts.origins import Side
 from masklint.analysis.facts.shapes import ANY_SHAPE, ONE, SCALAR, Axis, Fill, Holds, Role, Shape
 from masklint.analysis.facts.sites import Site

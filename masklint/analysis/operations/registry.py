@@ -4,8 +4,6 @@ Triage is derived from the traits given here, and a test compares the signatures
 installed libraries.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 

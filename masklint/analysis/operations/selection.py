@@ -1,7 +1,5 @@
 """What `where`, `maximum` and `clip` do to padded slots."""
 
-from __future__ import annotations
-
 from masklint.analysis.facts.shapes import Fill, Holds, broadcast
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import Kind, Tensor

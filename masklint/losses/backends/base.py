@@ -9,15 +9,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn
 
 import keras
 from keras import ops
 
-Tensor: TypeAlias = Any
-Kernel: TypeAlias = Callable[..., Any]
-State: TypeAlias = tuple[Tensor, ...]
-Function = TypeVar("Function", bound=Kernel)
+type Tensor = Any
+type Kernel = Callable[..., Any]
+type State = tuple[Tensor, ...]
 
 # Stands for the logarithm of 0. Minus infinity would give NaN when subtracted from itself.
 LOG_ZERO = -1e30
@@ -51,15 +50,15 @@ class Backend:
         """Whether work on `tensor` is likely to run on an accelerator."""
         raise NotImplementedError
 
-    def staged(self, kernel: Function, *static: str) -> Function:
+    def staged[Function: Kernel](self, kernel: Function, *static: str) -> Function:
         """Spare `kernel` needless tracing. `static` names the arguments that are not tensors."""
         return kernel
 
-    def as_written(self, function: Function) -> Function:
+    def as_written[Function: Kernel](self, function: Function) -> Function:
         """Keep AutoGraph from rewriting `function`, which takes long and gains nothing."""
         return function
 
-    def uncompiled(self, function: Function) -> Function:
+    def uncompiled[Function: Kernel](self, function: Function) -> Function:
         """For work whose shapes follow the mask, which would be compiled anew for each batch."""
         return function
 

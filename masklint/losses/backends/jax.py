@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import jax
 
-from masklint.losses.backends.base import Backend, Function, Tensor, wide_dtype
+from masklint.losses.backends.base import Backend, Kernel, Tensor, wide_dtype
 
 
 class Jax(Backend):
@@ -15,7 +15,7 @@ class Jax(Backend):
     def on_gpu(self, tensor: Tensor) -> bool:
         return bool(jax.default_backend() != "cpu")
 
-    def staged(self, kernel: Function, *static: str) -> Function:
+    def staged[Function: Kernel](self, kernel: Function, *static: str) -> Function:
         return cast(Function, jax.jit(kernel, static_argnames=static))
 
     def run_now(self, function: Callable[[], Any]) -> Any:

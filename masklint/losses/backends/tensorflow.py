@@ -11,7 +11,6 @@ from keras import ops
 from masklint.internals import keeping_added_losses, mask_in_loss, private
 from masklint.losses.backends.base import (
     Backend,
-    Function,
     Kernel,
     State,
     Tensor,
@@ -46,7 +45,7 @@ class TensorFlow(Backend):
     def on_gpu(self, tensor: Tensor) -> bool:
         return bool(tf.config.get_visible_devices("GPU"))
 
-    def as_written(self, function: Function) -> Function:
+    def as_written[Function: Kernel](self, function: Function) -> Function:
         return cast(Function, tf.autograph.experimental.do_not_convert(function))
 
     def run_now(self, function: Callable[[], Any]) -> Any:

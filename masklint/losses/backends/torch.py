@@ -15,7 +15,6 @@ from masklint.losses.backends import torch_shortcuts
 from masklint.losses.backends.base import (
     LOG_ZERO,
     Backend,
-    Function,
     Kernel,
     State,
     Tensor,
@@ -40,7 +39,7 @@ class Torch(Backend):
     def on_gpu(self, tensor: Tensor) -> bool:
         return not tensor.is_cpu
 
-    def uncompiled(self, function: Function) -> Function:
+    def uncompiled[Function: Kernel](self, function: Function) -> Function:
         return cast(Function, torch.compiler.disable(function))
 
     def loop(self, more: Kernel, body: Kernel, state: State) -> State:

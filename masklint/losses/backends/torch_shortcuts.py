@@ -51,7 +51,7 @@ def cross_entropy(
         in_doubt = kernel is None and -0.05 < math.log(classes - 1 + math.e) - value < 1.05
         if in_doubt and not _shows_logits(rows.numpy(force=True)[mask.numpy().argmax()]):
             return None
-    except (IndexError, RuntimeError):
+    except IndexError, RuntimeError:
         return None
     # With nothing real, torch gives NaN.
     return None if math.isnan(value) else loss

@@ -1,13 +1,12 @@
 """A loop over the real rows of a batch, a chunk at a time, that never reads a padded row."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from keras import ops
 
 from masklint.losses.backends import State, Tensor, backend
 
-Step: TypeAlias = Callable[[Tensor, Tensor | None, State], State]
+type Step = Callable[[Tensor, Tensor | None, State], State]
 
 
 @backend.as_written

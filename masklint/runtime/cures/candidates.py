@@ -1,7 +1,5 @@
 """The changes that are worth trying for a fault: the plainest first, and those at its root."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 

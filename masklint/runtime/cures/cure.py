@@ -1,7 +1,5 @@
 """A cure is one exact change, with the words that tell the user to make it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Cures that change one layer: its arguments, its class, or what it declares about masks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -83,7 +81,7 @@ def _ours(case: Case, layer: Any, name: str) -> Cure | None:
         return None
     try:
         fresh = {} if hasattr(layer, "layer") else vars(kind.from_config(layer.get_config()))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         fresh = {}  # It holds something that Keras cannot make again, such as an own activation.
     advice = f"use `masklint.layers.{title}` for {name}, with the same arguments"
     return altering(advice, partial(as_class, layer, kind, fresh), edits=(Remake(layer, {}, kind),))
@@ -205,7 +203,7 @@ def adapt_again(case: Case, call: Call) -> Iterator[Cure]:
     twin, steps = type(layer).from_config(layer.get_config()), field.array[real]
     try:
         twin.adapt(evaluate(framework, code, x=field.array, mask=real))
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         return
     mean = framework.backend.to_numpy(twin.mean)
     if mean is not None and np.allclose(

@@ -1,7 +1,5 @@
 """Cures in `compile`: another loss or metric, or the same with other arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -80,7 +78,7 @@ def _replacing(case: Case, loss: Any, code: str) -> Iterator[Cure]:
     is_wrapper = type(loss).__name__.endswith("Wrapper")
     try:
         new = evaluate(case.framework, code, loss=loss.fn if is_wrapper else loss)
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         return  # This release of Keras has no such argument, or the loss cannot be wrapped.
     verb = "wrap {} in `{}`" if "(loss" in code else "replace {} with `{}`"
     advice = verb.format(_title(case, loss), code)
@@ -164,7 +162,7 @@ def masked_metrics(case: Case) -> Iterator[Cure]:
         try:
             twin = function if is_wrapper else type(metric).from_config(metric.get_config())
             new = evaluate(framework, code, metric=twin)
-        except (AttributeError, TypeError, ValueError):
+        except AttributeError, TypeError, ValueError:
             return
 
         def update_state(*args: Any, new: Any = new, **kwargs: Any) -> None:

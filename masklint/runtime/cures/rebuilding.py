@@ -1,7 +1,5 @@
 """Make a copy of a Sequential or Functional model, with edits built in."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Short pieces of code. A cure runs the very text that it prints, so the two cannot differ."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Try the cures for a fault on the model. With none that works, find a way to go on behind it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Whether a cure has worked, on every row, and has left the rest as it was."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """A change to how one layer is called. It is tried on real tensors, and built on symbolic ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field

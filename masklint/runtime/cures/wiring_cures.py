@@ -1,7 +1,5 @@
 """Cures that put something before, around or after a layer, or in its place."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from dataclasses import replace

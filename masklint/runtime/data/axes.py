@@ -1,7 +1,5 @@
 """Turn readings into named axes, and tie each dimension of each field to the axis it runs along."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from enum import IntEnum

@@ -1,7 +1,5 @@
 """A batch of data, where its padding is, and the same rows without it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as default
@@ -145,7 +143,7 @@ class Batch:
         real = np.ones(shape, bool)
         for dimension, axis in field.axes.items():
             others = [other for other in range(1, len(shape)) if other != dimension]
-            real &= np.expand_dims(self.axes[axis].real, others)
+            real &= np.expand_dims(self.axes[axis].real, tuple(others))
         if field.own_real is None:
             return real
         rank = max(real.ndim, field.own_real.ndim)

@@ -1,7 +1,5 @@
 """Read data as `fit` takes it, and join the batches that are best to audit."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace

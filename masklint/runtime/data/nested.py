@@ -1,7 +1,5 @@
 """Lists, tuples and dicts of things, as Keras takes inputs and gives outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from typing import Any

@@ -1,7 +1,5 @@
 """Read each field's padding from the user's hints, from masks and lengths, and from its values."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -226,7 +224,7 @@ def _hides_real_steps(mask: Reading, values: Reading) -> bool:
     if mask.steps.shape != values.steps.shape or not values.is_certain:
         return False
     is_inside = not (mask.steps & ~values.steps).any()
-    return is_inside and (values.steps & ~mask.steps).sum(1).max() > 1
+    return is_inside and bool((values.steps & ~mask.steps).sum(1).max() > 1)
 
 
 def _lies_within(pairs: Reading, steps: Reading, inputs: set[str]) -> bool:

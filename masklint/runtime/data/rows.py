@@ -1,7 +1,5 @@
 """Choose the few rows that an audit runs, and make more telling ones from them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import cycle, islice
 

@@ -1,7 +1,5 @@
 """Signs of padding in the values of one array."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """How much of a dataset is padding, and how much bucketing by length would leave."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What is at fault, and where."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """From a symptom to what is at fault, by experiment."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator
 

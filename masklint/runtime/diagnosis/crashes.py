@@ -1,7 +1,5 @@
 """Decide whether a crash or a NaN is the fault of a mask, by finding a control run that passes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """What the audit saw of a fault that it has no cure for."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from dataclasses import replace

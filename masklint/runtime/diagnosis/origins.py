@@ -1,7 +1,5 @@
 """Follow a missing or wrong mask back to where it began."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Put a blame into words, and place it at the layer that the user would edit."""
 
-from __future__ import annotations
-
 import math
 
 from masklint.finding import Finding, Severity

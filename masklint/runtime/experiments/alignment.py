@@ -1,7 +1,5 @@
 """Line a tensor from a padded run up with the same tensor from a run without padding."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import numpy as np

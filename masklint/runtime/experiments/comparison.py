@@ -1,7 +1,5 @@
 """Two traces side by side: which tensors moved at real positions, and whose masks are right."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property

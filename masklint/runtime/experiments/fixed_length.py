@@ -1,7 +1,5 @@
 """Let an unpadded row through layers that only run at the padded length."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -133,7 +131,7 @@ class Repadder:
             if not any(snapshot.key in self._places for snapshot in snapshots):
                 return structure
             return self.framework.replace(
-                structure, map(held, self.framework.tensors(structure), snapshots)
+                structure, map(held, self.framework.tensors(structure), snapshots, strict=False)
             )
 
         return with_held(proceed(with_held(arguments, twin.inputs)), twin.outputs)

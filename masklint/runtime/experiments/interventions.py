@@ -1,7 +1,5 @@
 """Changes made to a run from outside the model, each to put one question to it."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -116,7 +114,7 @@ def fill_with_real_steps(
     def intervene(call: Call, proceed: Proceed, arguments: CallArguments) -> Any:
         if call.key != key:
             return proceed(arguments)
-        filled = map(everywhere, framework.tensors(arguments), places)
+        filled = map(everywhere, framework.tensors(arguments), places, strict=False)
         return proceed(framework.replace(arguments, filled))
 
     return intervene

@@ -1,11 +1,9 @@
 """A subject, a few rows and some changes, and the experiments that can be made with them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +24,6 @@ from masklint.runtime.experiments.interventions import (
 from masklint.runtime.experiments.runs import Change, Experiment, Run
 from masklint.runtime.subjects.subject import Subject
 from masklint.runtime.subjects.tracing import CallKey, Snapshot, SnapshotKey
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,7 @@ class Lab:
         changes += (Change(None, self.subject.wired_masks.following_cures),) if changes else ()
         return Run(self.subject, batch, changes, self.draw)
 
-    def _once(self, name: str, row: int, make: Callable[[], T]) -> T:
+    def _once[T](self, name: str, row: int, make: Callable[[], T]) -> T:
         if (name, row) not in self._made:
             self._made[name, row] = make()
         made: T = self._made[name, row]

@@ -1,7 +1,5 @@
 """How far two arrays are apart, and how much of that is rounding."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

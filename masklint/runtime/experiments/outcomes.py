@@ -1,7 +1,5 @@
 """What a check hands back: that it passed, why it could not be made, or a symptom."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

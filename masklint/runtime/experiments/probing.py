@@ -1,7 +1,5 @@
 """Settle where the padding is. The values suggest it, and runs of the model decide."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

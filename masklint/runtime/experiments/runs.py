@@ -1,7 +1,5 @@
 """An experiment is two runs that differ only in their padding, so that they should agree."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The report as HTML, for a browser or a notebook. The template escapes every value."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from functools import cache

@@ -1,7 +1,5 @@
 """The result of an audit."""
 
-from __future__ import annotations
-
 import json
 import math
 from dataclasses import asdict, dataclass, field

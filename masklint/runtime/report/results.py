@@ -1,7 +1,5 @@
 """What an audit found. The text, the page and the JSON are all drawn from these."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """The mask's way through the model, one row for each call of a layer."""
 
-from __future__ import annotations
-
 import inspect
 
 from masklint.runtime.experiments.comparison import Comparison

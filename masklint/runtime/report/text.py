@@ -1,7 +1,5 @@
 """The report for a terminal, or for a failed test."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Make a layer act, for the length of one run, as if it had been written otherwise."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager

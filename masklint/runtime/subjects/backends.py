@@ -1,7 +1,5 @@
 """The few things that the audit asks of a tensor library."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module

@@ -1,10 +1,9 @@
 """Which code behind a layer or a loss is the user's, and where it is written."""
 
-from __future__ import annotations
-
 import inspect
 import linecache
 import os
+from annotationlib import Format
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,11 @@ from masklint.finding import Finding, Span
 from masklint.runtime.subjects.framework import is_from_keras, loaded
 
 _CELL = ":cell "
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """Also where an annotation names something that is imported for type checkers alone."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def users_function(thing: Any, *methods: str) -> Any:

@@ -1,7 +1,5 @@
 """Laboratory conditions: no dropout or noise, idle optimizers, and weights that hide nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module

@@ -1,7 +1,5 @@
 """What differs between Keras 3, Keras 2 and no Keras at all, so that the rest is written once."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -15,7 +13,7 @@ from masklint.runtime.data.batch import Array, Field
 from masklint.runtime.data.nested import leaves, map_leaves
 from masklint.runtime.subjects.backends import BACKENDS, Backend, Tensor
 
-OLDEST = {2: Version("2.15"), 3: Version("3.6")}
+OLDEST = {"keras": Version("3.6"), "tf_keras": Version("2.22")}
 NO_KERAS = (
     "cannot import Keras and its backend ({}). `pip install keras tensorflow`, "
     "or install jax or torch and name it in KERAS_BACKEND"
@@ -55,12 +53,12 @@ class Framework:
     def of(cls, thing: object) -> Framework:
         """The Keras that a model, layer or loss was made with."""
         is_tf_keras = any(kind.__module__.startswith("tf_keras.") for kind in type(thing).__mro__)
-        keras = import_keras("tf_keras" if is_tf_keras else "keras")
-        version = Version(keras.__version__)
-        if version.release < OLDEST.get(version.major, OLDEST[2]).release:
+        package = "tf_keras" if is_tf_keras else "keras"
+        keras = import_keras(package)
+        if Version(keras.__version__).release < OLDEST[package].release:
             raise UsageError(
-                f"the audit needs Keras {OLDEST[3]} or later, or the `tf.keras` of TensorFlow "
-                f"{OLDEST[2]} or later, but this is Keras {version}"
+                f"the audit needs Keras {OLDEST['keras']} or later, or `tf_keras` "
+                f"{OLDEST['tf_keras']} or later, but this is Keras {keras.__version__}"
             )
         name = keras.backend.backend()
         if name not in ("tensorflow", "jax", "torch"):

@@ -1,7 +1,5 @@
 """A Keras model, with its own test and training steps."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

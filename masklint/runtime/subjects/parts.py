@@ -1,7 +1,5 @@
 """A layer or a loss on its own."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any
 
@@ -11,6 +9,7 @@ from masklint.errors import UsageError
 from masklint.runtime.data.batch import Array, Batch, Field
 from masklint.runtime.data.readings import Hints, Reader
 from masklint.runtime.subjects.backends import Tensor
+from masklint.runtime.subjects.code import signature_of
 from masklint.runtime.subjects.framework import Framework
 from masklint.runtime.subjects.model import ModelSubject
 from masklint.runtime.subjects.subject import Subject
@@ -63,7 +62,7 @@ class LossSubject(ModelSubject):
     def __init__(self, framework: Framework, loss: Any, attach_mask: bool) -> None:
         keras = framework.keras
         is_object = isinstance(loss, keras.losses.Loss)
-        takes_mask = not is_object and "mask" in inspect.signature(loss).parameters
+        takes_mask = not is_object and "mask" in signature_of(loss).parameters
 
         class Predictions(keras.Model):  # type: ignore[misc, name-defined]
             def build(self, _shapes: object) -> None:

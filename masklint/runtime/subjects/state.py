@@ -1,7 +1,5 @@
 """Remember everything that running a model can change, and put it back."""
 
-from __future__ import annotations
-
 import random
 import signal
 import threading

@@ -1,7 +1,5 @@
 """What the experiments need of the thing under audit: a model, a layer, a step or a function."""
 
-from __future__ import annotations
-
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Watch one run: every layer's call, with the tensors and masks that pass through it."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

@@ -4,8 +4,6 @@ Such a mask hides where it came from, and would not follow a cure. So it is take
 where Keras would fill in the same mask from the input, as later releases always do.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,7 +42,7 @@ class WiredMasks:
                 continue
             if self._is_mended:
                 spare |= {name} if self._is_wired(layer, name) else set()
-            elif all(map(self._are_equal, given, attached)):
+            elif all(map(self._are_equal, given, attached, strict=False)):
                 spare.add(name)
             elif all(framework.backend.to_numpy(m) is not None for m in framework.tensors(given)):
                 self._differing.add((id(layer), name))

@@ -1,7 +1,5 @@
 """Reads what the files of pip, Poetry, uv, PDM, Pipenv and conda say of Keras and TensorFlow."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

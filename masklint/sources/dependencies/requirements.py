@@ -1,7 +1,5 @@
 """Which releases of Keras a project's declared dependencies allow."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

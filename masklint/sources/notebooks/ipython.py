@@ -4,8 +4,6 @@ IPython's own transformer moves lines and takes longer to import than a whole ru
 the two.
 """
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

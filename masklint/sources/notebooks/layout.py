@@ -1,7 +1,5 @@
 """Jupyter notebooks: their code cells, and where each cell's text lies in the JSON."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
@@ -19,7 +17,7 @@ def code_cells(text: str) -> dict[int, str]:
     except json.JSONDecodeError as error:
         message = f"cannot read this notebook: it is not valid JSON ({error.msg})"
         raise SourceError(message, error.lineno, error.colno) from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise SourceError("not checked: the JSON nests too deeply or has a huge number") from None
     cells = _member(notebook, "cells")
     if not isinstance(cells, list):

@@ -39,7 +39,7 @@ def real_signatures(function, name, library):
         return
     try:
         parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return
     if not any(one.kind is one.VAR_POSITIONAL for one in parameters):
         yield [

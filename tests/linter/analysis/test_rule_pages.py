@@ -34,7 +34,7 @@ def printed_by(path):
         warnings.simplefilter("ignore")
         try:
             runpy.run_path(str(path), {"print": values.append})
-        except (ValueError, TypeError, RuntimeError):
+        except ValueError, TypeError, RuntimeError:
             return "raises"
     (value,) = values
     return round(float(np.ravel(keras.ops.convert_to_numpy(value))[0]), 4)

@@ -1,7 +1,5 @@
 """From the rules to whole cures: which edits are made together, and the words for them."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import re

@@ -1,7 +1,5 @@
 """What each expression of a function holds, for one row with its padding and without."""
 
-from __future__ import annotations
-
 import ast
 from contextlib import suppress
 from dataclasses import dataclass, replace

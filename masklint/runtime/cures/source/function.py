@@ -1,7 +1,5 @@
 """A function's source, and running the function as if that source were different."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import linecache
@@ -51,7 +49,7 @@ class Function:
         try:
             text = textwrap.dedent(inspect.getsource(function)).partition(_KEEP_CLOSURE)[0]
             tree = parse(text)
-        except (OSError, SyntaxError, TypeError, ValueError):
+        except OSError, SyntaxError, TypeError, ValueError:
             return None
         is_block = tree.body[0].lineno > tree.lineno
         return cls(function, text, tree) if is_block and tree.name == function.__name__ else None

@@ -1,7 +1,5 @@
 """The masks that a function has at hand, or could have, at each of its statements."""
 
-from __future__ import annotations
-
 import ast
 import sys
 from collections.abc import Iterator, Mapping

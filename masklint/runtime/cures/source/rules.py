@@ -1,7 +1,5 @@
 """The edits that are worth trying on one expression."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Padding that is in the model's constants, where cutting a row cannot take it out."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import textwrap
@@ -86,7 +84,7 @@ def _divisors(function: Any, owner: Any) -> Iterator[float]:
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
         variables = inspect.getclosurevars(function)
-    except (OSError, SyntaxError, TypeError, ValueError):
+    except OSError, SyntaxError, TypeError, ValueError:
         return
     names = {**variables.globals, **variables.nonlocals, "self": owner}
 

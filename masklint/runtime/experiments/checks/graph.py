@@ -1,7 +1,5 @@
 """Does the graph that `fit` runs treat padding as the eager runs did?"""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Rows whose one label is missing must add nothing to the loss, nor to its divisor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

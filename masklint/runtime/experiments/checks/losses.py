@@ -1,7 +1,5 @@
 """Does padding change the loss of a step?"""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Does padding change a metric?"""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import partial
@@ -54,7 +52,8 @@ def _with_some_hits(lab: Lab, training: bool) -> Batch:
         scores = [values for values in scores if values.shape[:2] == labels.shape[:2]]
         if field.role != "y" or not axes or not scores or scores[0].shape[-1] < 2:
             return labels
-        best, real = scores[0].argmax(-1), np.all([axis.real for axis in axes], axis=0)
+        best: Array = scores[0].argmax(-1)
+        real = np.all([axis.real for axis in axes], axis=0)
         if labels.shape == scores[0].shape and (labels.sum(-1)[real] == 1).all():
             best = np.eye(labels.shape[-1])[best]
         elif labels.size != best.size or (labels[real] % 1).any():

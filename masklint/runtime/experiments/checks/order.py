@@ -1,7 +1,5 @@
 """Which checks an audit makes, and in what order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

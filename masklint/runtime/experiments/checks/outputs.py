@@ -1,7 +1,5 @@
 """Does padding change what the model puts out: outputs, penalties and recurrent state?"""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The checks that need a test or training step, on experiments whose outputs agree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial

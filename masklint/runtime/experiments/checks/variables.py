@@ -1,7 +1,5 @@
 """Does padding change the gradients of a training step, or the statistics that it keeps?"""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Make a batch from what a model declares, for an audit that was given no data."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import Any
 

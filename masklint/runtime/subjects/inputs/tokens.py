@@ -1,7 +1,5 @@
 """A model that takes text pads it itself. Make its tokens part of the batch, where rows are cut."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace

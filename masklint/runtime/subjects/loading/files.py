@@ -1,17 +1,13 @@
 """Load the model and the data that the command line names."""
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
-import inspect
 import json
 import re
 import sys
 import traceback
 import zipfile
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,7 +16,7 @@ import numpy as np
 
 from masklint.errors import UsageError
 from masklint.runtime.data.batch import ROLES
-from masklint.runtime.subjects.code import is_installed, source_place
+from masklint.runtime.subjects.code import is_installed, signature_of, source_place
 from masklint.runtime.subjects.framework import NO_KERAS, import_keras, is_from_keras
 
 _FRAMEWORKS = ("keras", "tf_keras", "tensorflow", "jax", "torch")
@@ -43,8 +39,8 @@ def is_function(thing: Any) -> bool:
 def _is_ready_to_audit(thing: Any) -> bool:
     """What can be called with no arguments builds the thing to audit."""
     try:
-        inspect.signature(getattr(thing, "forward", thing)).bind()
-    except (TypeError, ValueError):
+        signature_of(getattr(thing, "forward", thing)).bind()
+    except TypeError, ValueError:
         return True
     return not is_function(thing) or hasattr(thing, "trainable_variables")
 
@@ -68,7 +64,7 @@ def load_arguments(target: str, function: Any) -> tuple[Any, ...]:
     else:
         data = _evaluate(target, "model.py:sample or data.npz", lambda thing: not callable(thing))
     if isinstance(data, dict):
-        names = list(inspect.signature(getattr(function, "forward", function)).parameters)
+        names = list(signature_of(getattr(function, "forward", function)).parameters)
         if set(names[: len(data)]) == set(data):
             return tuple(data[name] for name in names[: len(data)])
     if target.endswith(".npz"):
@@ -152,9 +148,7 @@ def _load_saved(path: Path, modules: list[ModuleType]) -> Any:
             version = str(json.loads(archive.read("metadata.json"))["keras_version"])
     except (zipfile.BadZipFile, KeyError, ValueError, TypeError, OSError) as error:
         raise UsageError(f"{path} is not a Keras model file") from error
-    # Keras 2 goes by the name `tf_keras` only where Keras 3 is installed.
-    is_legacy = version.startswith("2.") and not metadata.version("keras").startswith("2.")
-    keras = import_keras("tf_keras" if is_legacy else "keras")
+    keras = import_keras("tf_keras" if version.startswith("2.") else "keras")
     if keras.__version__.startswith("3."):
         importlib.import_module("masklint.layers")  # A repaired model holds them.
     # Only what the named modules define: the file must not get at everything they import.

@@ -1,7 +1,5 @@
 """Act on a module once the user's code has imported it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -4,8 +4,6 @@ The function is made of the script's own statements: those that compute the loss
 So a loop's logging and saving never run again.
 """
 
-from __future__ import annotations
-
 import ast
 import linecache
 from collections.abc import Iterator, Sequence

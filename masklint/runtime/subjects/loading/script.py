@@ -1,7 +1,5 @@
 """Run a script or a notebook as Python would, until it hands data to a model."""
 
-from __future__ import annotations
-
 import ast
 import linecache
 import os

@@ -1,7 +1,5 @@
 """Where a script hands data to a model: `fit`, `evaluate`, `predict`, or a loop of its own."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import traceback

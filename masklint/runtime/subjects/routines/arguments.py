@@ -1,8 +1,5 @@
 """Tell a function's batch from its other arguments, and put them together again for a call."""
 
-from __future__ import annotations
-
-import inspect
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +11,7 @@ import numpy as np
 from masklint.errors import UsageError
 from masklint.runtime.data.batch import Batch
 from masklint.runtime.data.nested import leaves, map_leaves
+from masklint.runtime.subjects.code import signature_of
 
 _PARAMETERS = ("params", "parameters", "variables", "trainable_variables", "state", "key", "rng")
 
@@ -91,7 +89,7 @@ class Arguments:
 def _parameter_names(function: Any, count: int) -> list[str]:
     named = []
     with suppress(TypeError, ValueError):
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        parameters = signature_of(getattr(function, "forward", function)).parameters.values()
         named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     return [*named, *(f"argument {i + 1}" for i in range(len(named), count))][:count]
 

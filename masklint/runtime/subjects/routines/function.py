@@ -1,7 +1,5 @@
 """A function of a batch, in TensorFlow, JAX, torch or NumPy, with or without Keras inside."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import re
@@ -15,6 +13,7 @@ import numpy as np
 from masklint.runtime.data.batch import Array, Batch, Field, widened
 from masklint.runtime.data.nested import leaves
 from masklint.runtime.subjects.backends import BACKENDS, Tensor
+from masklint.runtime.subjects.code import signature_of
 from masklint.runtime.subjects.conditions import disarmed
 from masklint.runtime.subjects.framework import Framework, loaded
 from masklint.runtime.subjects.routines.arguments import Arguments
@@ -48,7 +47,7 @@ class FunctionSubject(Subject):
         self._has_loss = self._trains = self._moves_weights = False
         self._copies = self.reach.numpy_copies()
         with suppress(TypeError, ValueError):
-            takes_mode = "training" in inspect.signature(function).parameters
+            takes_mode = "training" in signature_of(function).parameters
             is_open = "training" not in [*arguments.names, *getattr(function, "keywords", ())]
             self.modes = (False, True) if takes_mode and is_open else (False,)
 
@@ -111,7 +110,7 @@ class FunctionSubject(Subject):
                     self._trains = bool(own.losses)
                     self._has_loss = self._trains or bool(self._numbers(result, len(batch)))
                     after = map(backend.to_numpy, weights)
-                    self._moves_weights = not all(map(np.array_equal, before, after))  # type: ignore[arg-type]
+                    self._moves_weights = not all(map(np.array_equal, before, after, strict=False))  # type: ignore[arg-type]
                     return
         self._as_given = backend.name == "numpy"
 
@@ -195,8 +194,8 @@ class FunctionSubject(Subject):
     def _step(self, tracer: Tracer, traced: bool) -> Step:
         batch, inputs = tracer.batch, self._inputs(tracer.batch)
         run = partial(self._run_step, batch=batch, training=tracer.training)
-        step: Step
-        step, found = watch_step(tracer, self._routine, run, inputs)
+        result: tuple[Step, Gradients] = watch_step(tracer, self._routine, run, inputs)
+        step, found = result
         if tracer.training:  # Watched anew, so that each layer's call is its first again.
             gradients = partial(self._gradients, batch=batch, found=found)
             step.gradients = watch_step(tracer, self._routine, gradients, self._inputs(batch))

@@ -1,7 +1,5 @@
 """Take the gradient of a function's loss, or catch the one that it takes itself."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Everything that a function can get at: through its closure, its globals and its attributes."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress

@@ -1,7 +1,5 @@
 """Run a function as the outermost call of a trace."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A model that is audited through its own `train_step`, since `model(x)` is not what it trains."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace

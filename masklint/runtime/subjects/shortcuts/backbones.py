@@ -1,7 +1,5 @@
 """Run a frozen image model once for each batch, where no padding can reach it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from masklint.runtime.subjects.framework import Framework

@@ -4,8 +4,6 @@ Run eagerly, JAX compiles each operation for each new shape, which takes a thous
 than running it on a small array. An audit tries several lengths, and would do little else.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -45,12 +43,12 @@ def _dot(a: Array, b: Array, *, dimension_numbers: Any, **_: Any) -> Any:
 
 
 def _slice(x: Array, *, start_indices: Any, limit_indices: Any, strides: Any) -> Array:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=False))]
 
 
 def _dynamic_slice(x: Array, *starts: Array, slice_sizes: Any) -> Array:
     firsts = np.clip(starts, 0, np.subtract(x.shape, slice_sizes))
-    return x[tuple(map(slice, firsts, firsts + slice_sizes))]
+    return x[tuple(map(slice, firsts, firsts + slice_sizes, strict=False))]
 
 
 def _pad(x: Array, value: Array, *, padding_config: Any) -> Array:
@@ -114,7 +112,8 @@ def _shortcuts(jax: Any) -> list[tuple[Any, Callable[..., Any]]]:
                 key = tuple(map(jax.typeof, tensors)), tuple(parameters.items())
                 uses[key] += 1
                 if uses[key] < _OFTEN and (wanted := result_type(*key)) is not None:
-                    arrays = map(np.asarray, tensors, (_DTYPES[t.dtype.name] for t in key[0]))
+                    dtypes = (_DTYPES[t.dtype.name] for t in key[0])
+                    arrays = map(np.asarray, tensors, dtypes, strict=True)
                     with np.errstate(all="ignore"):
                         result = np.array(formula(*arrays, **parameters), wanted.dtype)
                     return jax.device_put(result.reshape(wanted.shape))

@@ -1,7 +1,5 @@
 """Run Keras' own recurrent layers as graphs. Eagerly, TensorFlow takes milliseconds for a step."""
 
-from __future__ import annotations
-
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
