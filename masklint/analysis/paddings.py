@@ -32,12 +32,14 @@ class NearbyPadding(NamedTuple):
     side: Side | None
     is_for_use: bool = False  # It is prepared for `predict`, and not for training.
     is_of_numbers: bool = False  # A list is filled up with numbers, so its items are no frames.
+    is_default: bool = False  # A library pads it, with zeros because it is given no other value.
 
 
 class _Found(NamedTuple):
     side: Side | None
     is_for_use: bool = False
     is_of_numbers: bool = False
+    is_default: bool = False
 
 
 def _pattern(code: str, by_hand_too: bool) -> str:
@@ -63,7 +65,7 @@ def paddings_in(module: Module, by_hand_too: bool) -> Iterator[NearbyPadding]:
                 place = getattr(node, "iter", None) or getattr(node, "test", node)
                 note = Note(module.path, module.source.span_of(place), "the data is padded here")
                 is_for_use = found.is_for_use or _only_asks(module.scope_at(node.lineno))
-                yield NearbyPadding(note, found.side, is_for_use, found.is_of_numbers)
+                yield NearbyPadding(note, *found._replace(is_for_use=is_for_use))
                 continue
         pending += reversed(list(ast.iter_child_nodes(node)))
 
@@ -103,7 +105,7 @@ class _Reader:
         if isinstance(node, ast.Subscript):
             # `pad_sequences([row])[0]` makes one row of many, and no batch to predict on.
             taken = _by_library(node.value) if isinstance(node.value, ast.Call) else None
-            return _Found(taken.side) if taken else _filled_then_cut(node)
+            return taken._replace(is_for_use=False) if taken else _filled_then_cut(node)
         if isinstance(node, ast.For | ast.While):
             return self._by_loop(node)
         if isinstance(node, ast.Assign):
@@ -250,10 +252,11 @@ def _by_library(call: ast.Call) -> _Found | None:
         one.arg: one.value.value if isinstance(one.value, ast.Constant) else None
         for one in call.keywords
     }
+    is_default = all(options.get(key, 0) == 0 for key in ("value", "padding_values"))
     if name == "pad_sequences":
         rows = call.args[0] if call.args else None
         is_one_row = isinstance(rows, ast.List) and len(rows.elts) == 1
-        return _Found(SIDES.get(options.get("padding", "pre")), is_one_row)
+        return _Found(SIDES.get(options.get("padding", "pre")), is_one_row, is_default=is_default)
     if name == "TextVectorization":
         pads = options.get("output_mode", "int") == "int" and not options.get("ragged")
     elif name == "to_tensor":
@@ -265,7 +268,7 @@ def _by_library(call: ast.Call) -> _Found | None:
         pads = name in (*PADDERS, "fix_length") or (
             is_asked and options.get("return_tensors") != "pt"
         )
-    return _Found("right") if pads else None
+    return _Found("right", is_default=is_default) if pads else None
 
 
 def _filled_then_cut(node: ast.Subscript) -> _Found | None:

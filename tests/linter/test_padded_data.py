@@ -194,6 +194,22 @@ def test_the_side_of_the_padding_decides_which_end_is_real(project, step, side, 
     assert found(project, {"train.py": script}) == [("train.py", "MSK306", "error")] * count
 
 
+@pytest.mark.parametrize(
+    ("shape", "option", "count"), [("None", "", 1), ("1", "", 0), ("None", ", input_length=1", 0)]
+)
+def test_a_single_id_has_no_steps_to_mix(project, shape, option, count):
+    embedded = f"layers.Embedding(9, 4, mask_zero=True{option})(keras.Input(({shape},)))"
+    assert len(found(project, {"net.py": f"{HEAD}layers.Flatten()({embedded})\n"})) == count
+
+
+@pytest.mark.parametrize(("option", "count"), [("", 1), (", padding_values=(0.0, 99)", 0)])
+def test_ctc_labels_that_are_padded_with_another_value_may_be_right(
+    project, repository, option, count
+):
+    code = (repository / "fixtures" / "rules" / "MSK208" / "wrong.py").read_text()
+    assert len(found(project, {"train.py": code.replace("(32)", f"(32{option})")})) == 2 * count
+
+
 def test_a_model_may_be_trained_inside_an_unknown_layer(project):
     script = f"{HEAD}keras.Sequential([Merge([{MODEL}, other])]).fit({PADDED}, y)\n"
     assert found(project, {"train.py": script}) == [("train.py", "MSK303", "warning")]

@@ -32,6 +32,13 @@ class WeightedLoss(NamedTuple):
     mean: Mixing
 
 
+class Alignment(NamedTuple):
+    """A CTC loss is computed."""
+
+    label_lengths: Tensor
+    site: Site
+
+
 class LayerCall(NamedTuple):
     layer: Builtin | Instance
     input: Tensor

@@ -79,6 +79,8 @@ def embed(call: Application) -> Value:
         call.layer.name != "Embedding" and not call.options.has("mask_zero")
     ):
         return result
+    if makes_mask and (is_one_id or call.options.literal("input_length") == 1):
+        return result  # Its mask is of whole rows, such as those that lack a feature.
     if not makes_mask:
         if is_one_id:
             return result._replace(

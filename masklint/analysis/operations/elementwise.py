@@ -162,7 +162,8 @@ def _filled(call: Call) -> Value:
 @operation("fill", "x, value", tensorflow="dims, value")
 def _full(call: Call) -> Value:
     value = call.arguments.given.get("fill_value") or call.arguments.value("value")
-    return value if number(value) is not None else opaque([value])
+    is_kept = number(value) is not None or as_tensor(value).kind is Kind.SIZE
+    return value if is_kept else opaque([value])
 
 
 @operation("epsilon", "")

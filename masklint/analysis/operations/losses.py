@@ -1,6 +1,6 @@
 """The libraries' own losses, as functions and as objects."""
 
-from masklint.analysis.facts.events import WeightedLoss
+from masklint.analysis.facts.events import Alignment, WeightedLoss
 from masklint.analysis.facts.shapes import BATCH, UNKNOWN, Axis, Holds, Rank, Role, Shape, broadcast
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import Carried, Kind, Scale, Tensor, Way
@@ -17,6 +17,7 @@ from masklint.analysis.index.project import External
 from masklint.analysis.operations.arithmetic import add, multiply
 from masklint.analysis.operations.reductions import reduce
 from masklint.analysis.operations.registry import (
+    MAKES_MASK,
     OPERATIONS,
     REDUCES,
     SCORES,
@@ -176,6 +177,23 @@ def _functions(
         )
 
     _describe(kind, names, is_elementwise)
+
+
+@operation("ctc_batch_cost", "y_true, y_pred, input_length, label_length", MAKES_MASK | SCORES)
+@operation(
+    "ctc_loss",
+    "labels, x, label_length",
+    MAKES_MASK | SCORES,  # It makes a mask of the lengths.
+    keras="target, output, target_length",
+    torch="log_probs, targets, input_lengths, target_lengths",
+    optax="x",
+)
+def _ctc(call: Call) -> Value:
+    is_tensorflow_1 = ".v1." in call.spelling  # Its third argument is the number of frames.
+    for name in () if is_tensorflow_1 else ("label_length", "target_length", "target_lengths"):
+        if call.arguments.has(name):
+            call.site.record(Alignment(call.arguments.tensor(name), call.site))
+    return opaque(call.all).obscured()._replace(scale=Scale(None))
 
 
 def _describe(kind: Kind, names: str, is_elementwise: bool) -> None:
