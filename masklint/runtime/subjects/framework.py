@@ -16,7 +16,7 @@ from masklint.runtime.subjects.backends import BACKENDS, Backend, Tensor
 OLDEST = {"keras": Version("3.6"), "tf_keras": Version("2.22")}
 NO_KERAS = (
     "cannot import Keras and its backend ({}). `pip install keras tensorflow`, "
-    "or install jax or torch and name it in KERAS_BACKEND"
+    "or install torch, or jax and scipy, and name the backend in KERAS_BACKEND"
 )
 
 
