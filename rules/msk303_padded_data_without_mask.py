@@ -74,8 +74,10 @@ def check(trace: Trace) -> Iterator[Report]:
         state = call.attached  # A model that is part of a larger one is not where a mask starts.
         is_first = isinstance(state, Unmasked) and state.site == call.layer.site
         layer = call.layer
-        is_later = isinstance(layer, Builtin) and layer.name != "Embedding" and not is_first
-        if is_later and layer.site and trace.is_here(layer.site):
+        is_excused = isinstance(layer, Builtin) and (
+            call.input.is_one_id if layer.name == "Embedding" else not is_first
+        )
+        if is_excused and layer.site and trace.is_here(layer.site):
             yield Witness(layer.site.span, Excuse.FULL)
     found = []
     for entry, mixings in trace.unmasked_entries.items():

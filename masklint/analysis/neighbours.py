@@ -21,7 +21,9 @@ from masklint.sources.releases import ALL_VERSIONS, KERAS_2
 _MAX_FILES = 12
 _MAX_ASKED = 500
 _SMALL_PROJECT = 40  # Files. All of such a project is taken to serve one purpose.
-_IMPORT = re.compile(r"(?m)^ *(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))")
+_IMPORT = re.compile(
+    r"(?m)^ *(?:lazy +)?(?:from +([\w.]+) +import +(\([^)]*|.*)|import +([\w., ]+))"
+)
 _TRAINS = (".fit(", ".fit_generator(", ".train_on_batch(", "GradientTape", "tuner.search(")
 _FEEDING_WORDS = ("fit", "fit_generator", "train_on_batch", "GradientTape", "predict", "tuner")
 _KEEP_TO_ONE_STEP = (Job.BASE, Job.PROJECT, Job.ACTIVATE, Job.KEEP_ZERO, Job.SHIFT, Job.MERGE)

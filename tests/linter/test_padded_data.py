@@ -325,3 +325,44 @@ def scores(ids, rows, steps):
 """
     assert found(project, {"net.py": script}) == []
     assert found(project, {"net.py": script.replace("rows * steps", "rows")}) != []
+
+
+DECODER = f"""{HEAD}
+class Decoder(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.cell = layers.Embedding(9, 4), layers.LSTMCell(4)
+
+    def call(self, words, state):
+        return self.cell(ops.reshape(self.embedding(words), [words.shape[0], -1]), state)
+
+decoder = Decoder()
+for image, caption in dataset.padded_batch(4):
+    with GradientTape():
+        for t in range(9):
+            output, state = decoder({{}}, state)
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "count"),
+    [
+        ("caption[:, t]", 0),
+        ("caption[:, t, None]", 0),
+        ("caption[:, t : t + 1]", 0),
+        ("ops.expand_dims(caption[:, t], 1)", 0),
+        ("caption[:, t : t + 4]", 1),
+        ("caption", 1),
+    ],
+)
+def test_a_decoder_that_is_given_one_step_at_a_time_mixes_none(project, words, count):
+    assert len(found(project, {"train.py": DECODER.format(words)})) == count
+
+
+def test_data_is_followed_through_lazy_imports(project):
+    files = {
+        "data.py": f"lazy import keras\ndef load(rows):\n    return {PADDED}\n",
+        "net.py": f"lazy import keras\nlazy from keras import layers\n{NET.removeprefix(HEAD)}",
+        "train.py": "lazy import data\nlazy from net import build\nbuild().fit(data.load(x), y)\n",
+    }
+    assert found(project, files) == [("net.py", "MSK303", "error")]

@@ -5,7 +5,7 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from masklint.analysis.facts.origins import Input, Mask, Origin, Padding, Side
-from masklint.analysis.facts.shapes import ANY_SHAPE, Fill, Holds, Shape, join_shapes
+from masklint.analysis.facts.shapes import ANY_SHAPE, Fill, Holds, Role, Shape, join_shapes
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.index.classes import Lineage
 
@@ -213,6 +213,15 @@ class Tensor(NamedTuple):
         """Whether it still has the steps of a model's or a layer's input."""
         is_gone = self.timeline.fate in (Fate.UNRELATED, Fate.POOLED, Fate.UNTRACKED)
         return self.shape.steps is not None and not is_gone
+
+    @property
+    def is_one_id(self) -> bool:
+        """Whether, as the input of an `Embedding`, it has one id a row and so no steps."""
+        roles = [axis.role for axis in self.shape.axes]
+        if self.shape.gap is None and roles[-1:] == [Role.ONE]:
+            return self.shape.steps is None
+        is_column = roles in ([Role.BATCH, Role.MANY], [Role.BATCH, Role.ONE, Role.MANY])
+        return is_column and bool(self.paddings)  # A loop feeds a decoder one step at a time.
 
     def as_kind(self, kind: Kind, is_non_negative: bool = False) -> Tensor:
         return self._replace(content=Content(kind, is_non_negative, *self.content[2:]))

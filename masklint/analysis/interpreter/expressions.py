@@ -26,6 +26,7 @@ from masklint.analysis.facts.values import (
     number,
     tensors_in,
 )
+from masklint.analysis.index.outline import Class
 from masklint.analysis.index.project import Package
 from masklint.analysis.interpreter import containers
 from masklint.analysis.interpreter.frame import Frame
@@ -255,7 +256,7 @@ class Expressions:
             ):
                 return Items(owner.values, is_open=True)
             return Items(owner.values[lower:upper])
-        if number(owner) is not None:
+        if number(owner) is not None or (isinstance(owner, Class) and owner.node.type_params):
             return owner
         result = indexing.index(as_tensor(owner), parts, site)
         return named(result, key, site) if isinstance(key, str) else result

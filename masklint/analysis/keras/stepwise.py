@@ -67,9 +67,6 @@ def vectorize(call: Application) -> Value:
 
 def embed(call: Application) -> Value:
     x = call.input
-    is_one_id = (
-        x.shape.gap is None and x.shape.steps is None and x.shape.axes[-1:] == (Axis(Role.ONE),)
-    )
     is_nested = x.shape.gap is None and len(x.shape.axes) > 2
     shape = Shape((BATCH, *[STEPS] * (len(x.shape.axes) - 1), FEATURES)) if is_nested else SEQUENCE
     result = derived([x], call.site, shape, Kind.COMPUTED)._replace(timeline=_KEPT)
@@ -79,10 +76,10 @@ def embed(call: Application) -> Value:
         call.layer.name != "Embedding" and not call.options.has("mask_zero")
     ):
         return result
-    if makes_mask and (is_one_id or call.options.literal("input_length") == 1):
+    if makes_mask and (x.is_one_id or call.options.literal("input_length") == 1):
         return result  # Its mask is of whole rows, such as those that lack a feature.
     if not makes_mask:
-        if is_one_id:
+        if x.is_one_id:
             return result._replace(
                 shape=Shape((BATCH, Axis(Role.ONE), FEATURES)),
                 attached=UNMASKED,

@@ -143,3 +143,10 @@ def test_a_flag_that_is_a_class_attribute_is_lost_on_keras_2_only(project):
     )
     assert project.codes("--keras-version", "2.15") == ["MSK102"]
     assert project.codes("--keras-version", "3") == []
+
+
+def test_a_generic_layer_may_be_made_with_its_type_arguments(project):
+    layer = "class Gate[T](keras.Layer):\n    def call(self, x):\n        return x * 2\n"
+    model = "keras.Sequential([keras.layers.Masking(), Gate[int](), keras.layers.GRU(4)])\n"
+    project.write("model.py", f"import keras\n{layer}{model}")
+    assert project.codes() == ["MSK301"]
