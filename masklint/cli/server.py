@@ -9,9 +9,8 @@ from masklint.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--stdio", action="store_true", help=SUPPRESS
-    )  # Some editors always add it.
+    # Some editors always add it.
+    parser.add_argument("--stdio", action="store_true", help=SUPPRESS)
 
 
 def run(options: Namespace) -> int:

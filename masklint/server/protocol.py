@@ -9,6 +9,7 @@ from typing import Any
 
 from lsprotocol import types as lsp
 from pygls.lsp.server import LanguageServer
+from pygls.protocol import LanguageServerProtocol
 from pygls.uris import to_fs_path
 from pygls.workspace import TextDocument
 
@@ -32,9 +33,20 @@ class _Document(TextDocument):
         return io.StringIO(self.source, newline="").readlines()
 
 
+class _Protocol(LanguageServerProtocol):
+    def handle_message(self, message: Any) -> None:
+        """pygls 3.0 keeps a future for every notification, so each keystroke would leak one."""
+        super().handle_message(message)
+        futures = getattr(self, "_request_futures", {})
+        for key in [key for key, future in futures.items() if future.done()]:
+            del futures[key]
+
+
 class Server(LanguageServer):
     def __init__(self) -> None:
-        super().__init__("masklint", __version__, notebook_document_sync=_NOTEBOOKS)
+        super().__init__(
+            "masklint", __version__, notebook_document_sync=_NOTEBOOKS, protocol_cls=_Protocol
+        )
         self._session = Session()
         self._paths: dict[str, str] = {}  # By the URI of each open file or notebook.
         self._complaint = ""

@@ -1,13 +1,17 @@
 """The language server, through a real client."""
 
+import gc
 import random
 import shutil
 import subprocess
 import sys
+from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
 from lsprotocol import types as lsp
+
+from masklint.server.protocol import Server
 
 pytestmark = pytest.mark.asyncio
 LOSS = (
@@ -184,3 +188,21 @@ async def test_the_server_and_the_command_agree(editor):
     reported = [(f["path"], f["code"], f["line"], f["message"]) for f in editor.check()]
     assert sorted(shown) == sorted(reported)
     assert len(shown) > 30
+
+
+async def test_an_edit_leaves_nothing_behind(tmp_path):
+    protocol, uri = Server().protocol, (tmp_path / "notes.txt").as_uri()
+
+    def futures_after(edits):
+        for version in range(edits):
+            document = lsp.VersionedTextDocumentIdentifier(version, uri)
+            protocol.handle_message(
+                lsp.DidChangeTextDocumentNotification(lsp.DidChangeTextDocumentParams(document, []))
+            )
+        gc.collect()
+        return sum(type(one) is Future for one in gc.get_objects())
+
+    protocol.handle_message(
+        lsp.InitializeRequest(0, lsp.InitializeParams(lsp.ClientCapabilities()))
+    )
+    assert futures_after(1) == futures_after(20)
