@@ -55,18 +55,20 @@ def timed(files, *runs):
         return [measure([MASKLINT, "check", "--no-cache", *run], folder) for run in runs]
 
 
+def described(cost):
+    return f"{cost.seconds:.2f} s, CPU {cost.cpu_seconds:.2f} s, {cost.megabytes:.0f} MB"
+
+
 def main():
     for title, (size, make) in GROWING.items():
         cells = (
-            f"{n:,}: {s:.2f} s, {mb:.0f} MB"
-            for n in (size, size * 10)
-            for s, mb in timed(make(n), ())
+            f"{n:,}: {described(cost)}" for n in (size, size * 10) for cost in timed(make(n), ())
         )
         print(f"{title}: {'; '.join(cells)}", flush=True)
     runs = [("--format", name) for name in ("text", "json", "sarif", "github", "gitlab")]
     runs += [("--fix", "--unsafe-fixes")]
-    for run, (seconds, memory) in zip(runs, timed([losses(100)] * 100, *runs), strict=True):
-        print(f"10,000 findings, {' '.join(run)}: {seconds:.2f} s, {memory:.0f} MB", flush=True)
+    for run, cost in zip(runs, timed([losses(100)] * 100, *runs), strict=True):
+        print(f"10,000 findings, {' '.join(run)}: {described(cost)}", flush=True)
     script = "import time; t = time.perf_counter(); import masklint; print(time.perf_counter() - t)"
     seconds = float(subprocess.check_output([sys.executable, "-c", script]))
     print(f"import masklint: {seconds * 1000:.1f} ms")

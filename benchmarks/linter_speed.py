@@ -17,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from masklint.sources.discovery import sources_in
 from masklint.sources.document import Document
@@ -26,8 +27,13 @@ MASKLINT = str(Path(sys.executable).with_name("masklint"))
 DEMO = Path(__file__).parents[1] / "fixtures" / "demo"
 
 
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float  # Of all its processes. Other programs disturb this less than the clock.
+    megabytes: float  # The largest resident memory of any one process.
+
+
 def measure(command, folder):
-    """Seconds, and the largest resident memory of any one process in MB."""
     with tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors)
@@ -38,7 +44,7 @@ def measure(command, folder):
     # All of these tools exit with 1 for findings. So does a Python program that crashes.
     if process.returncode not in (0, 1) or "Traceback (most recent call last)" in said:
         sys.exit(f"{' '.join(command)} failed with status {process.returncode}:\n{said[-2000:]}")
-    return seconds, usage.ru_maxrss / 1024
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def compare(title, folder, ours, peers, repeats, before_each=lambda: None):
@@ -47,18 +53,17 @@ def compare(title, folder, ours, peers, repeats, before_each=lambda: None):
     for _ in range(repeats):
         before_each()
         for name, command in {"masklint": [MASKLINT, "check", *ours], **peers}.items():
-            if sum(seconds for seconds, _ in runs[name]) < 10:
+            if sum(run.cpu_seconds for run in runs[name]) < 10:
                 runs[name].append(measure(command, folder))
-    seconds = {name: median(run[0] for run in own) for name, own in runs.items()}
-    ratios = [
-        f"{name} {seconds[name]:.2f} s ({seconds[name] / seconds['masklint']:.1f}x)"
-        for name in peers
-    ]
-    memory = max(run[1] for run in runs["masklint"])
-    print(
-        f"{title}: masklint {seconds['masklint']:.3f} s, {memory:.0f} MB; {', '.join(ratios)}",
-        flush=True,
-    )
+    costs = {name: Cost(*map(median, zip(*own, strict=True))) for name, own in runs.items()}
+    base = costs["masklint"]
+    print(title)
+    for name, (seconds, cpu, megabytes) in costs.items():
+        print(
+            f"  {name}: {seconds:.3f} s ({seconds / base.seconds:.2f}x), "
+            f"CPU {cpu:.3f} s ({cpu / base.cpu_seconds:.2f}x), {megabytes:.0f} MB",
+            flush=True,
+        )
 
 
 def export_notebooks(tree, folder):
