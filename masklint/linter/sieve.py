@@ -21,7 +21,7 @@ _TELLING_CODE = (
     rb"|\blayers\.\w+\(|\bdef (call|\w*loss\w*)\(|\bclass \w+\([\w.]*(Layer|Model|Loss)\)"
     rb"|(\bEmbedding|LSTM|GRU|RNN|Attention|1D|\bSequential|TextVectorization)[ \t]*\("
 )
-_IMPORTS_KERAS = r"^\s*(import|from)\s.*(keras|tensorflow)"
+_IMPORTS_KERAS = r"^\s*(lazy|import|from)\s.*(keras|tensorflow)"
 
 
 class Sieve:

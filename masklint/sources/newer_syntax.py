@@ -13,6 +13,8 @@ from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from masklint.sources.syntax import MAX_DEPTH
 
+_LAZY = (cst.LazyImport, cst.LazyImportFrom)
+
 
 class _Finder(cst.CSTVisitor):
     def __init__(self) -> None:
@@ -20,7 +22,7 @@ class _Finder(cst.CSTVisitor):
 
     def on_visit(self, node: cst.CSTNode) -> bool:
         unpacks = isinstance(node, cst.BaseSimpleComp) and isinstance(node.elt, cst.StarredElement)
-        if unpacks or isinstance(node, cst.StarredDictComp):
+        if unpacks or isinstance(node, (cst.StarredDictComp, *_LAZY)):
             self.found.append(node)
             return False
         return True
@@ -39,8 +41,15 @@ def without_newer_syntax(text: str) -> str | None:
     positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     lines = text.split("\n")
     for node in finder.found:
-        _blank(lines, positions[node])
-    return re.sub(r"(?m)^([ \t]*)lazy(?= +(?:import|from) )", r"\g<1>0  ;", "\n".join(lines))
+        (_make_eager if isinstance(node, _LAZY) else _blank)(lines, positions[node])
+    return "\n".join(lines)
+
+
+def _make_eager(lines: list[str], place: CodeRange) -> None:
+    """The blanks go after the keyword, since before it they would be an indent."""
+    index, column = place.start.line - 1, place.start.column
+    rest = re.sub(r"^lazy(\s+)(import|from)", r"\2    \1", lines[index][column:])
+    lines[index] = lines[index][:column] + rest
 
 
 def _blank(lines: list[str], place: CodeRange) -> None:

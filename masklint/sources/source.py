@@ -104,7 +104,7 @@ class Source:
 
 
 def _is_import(line: str) -> bool:
-    if line.startswith(("import ", "from ")) and not line.endswith("\\"):
-        with suppress(SyntaxError, SourceError):
-            return bool(syntax.parse_as_is(line))
+    if line.startswith(("import ", "from ", "lazy ")) and not line.endswith("\\"):
+        with suppress(SourceError):
+            return bool(syntax.parse(line))
     return False

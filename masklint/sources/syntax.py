@@ -9,7 +9,7 @@ from masklint.errors import TOO_COMPLEX, SourceError
 MAX_DEPTH = 1000
 _MAX_NODES = 300_000
 # Without one of these near the error, a newer Python would refuse the text too.
-_MAY_BE_NEWER = r"(?m)^\s*(lazy |\*)|[\[({]\s*\*"
+_MAY_BE_NEWER = r"(?m)\blazy\s+(import|from)|^\s*\*|[\[({]\s*\*"
 _LINES_AROUND_ERROR = 3
 
 

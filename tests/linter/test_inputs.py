@@ -45,6 +45,7 @@ def test_a_file_gives_the_same_finding_and_fix_however_it_is_saved(project, save
         "try: pass\nexcept ValueError, TypeError: pass",
         'text = t"{name}"',
         "lazy import json\nlazy from os import path",
+        "if typed: lazy import json; lazy from os import path",
         "flat = [\n    *row\n    for row in rows\n]",
         "flat = sum(*row for row in rows), {**part for part in parts}",
     ],
@@ -52,6 +53,34 @@ def test_a_file_gives_the_same_finding_and_fix_however_it_is_saved(project, save
 def test_the_latest_syntax_is_read(project, newer):
     project.write("loss.py", f"{newer}\n{project.LOSS.replace('loss(', 'loss[T](')}")
     assert places(project) == [("MSK201", None, newer.count("\n") + 6, 12)]
+
+
+@pytest.mark.parametrize("lazy", ["", "lazy "])
+def test_a_lazy_import_links_files_as_any_import_does(project, lazy):
+    project.write("pkg/__init__.py", "")
+    project.write(
+        "pkg/net.py",
+        f"""
+        {lazy}from keras import Sequential, layers
+        def build():
+            return Sequential([layers.Embedding(9, 4), layers.LSTM(4), layers.Dense(1)])
+        """,
+    )
+    project.write(
+        "train.py",
+        f"""
+        {lazy}import keras
+        {lazy}from pkg.net import build
+        build().fit(keras.utils.pad_sequences(rows, padding="post"), labels)
+        """,
+    )
+    assert places(project) == [("MSK303", None, 4, 24)]
+
+
+def test_a_lazy_import_outlives_the_broken_cell_that_holds_it(project):
+    model = "layers.GlobalMaxPooling1D()(layers.Embedding(9, 4, mask_zero=True)(ids))"
+    project.notebook("a.ipynb", "lazy from keras import layers\nprint 'ready'", model)
+    assert "MSK301" in project.codes()
 
 
 @pytest.mark.parametrize(

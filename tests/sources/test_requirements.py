@@ -9,7 +9,9 @@ NEW, OLD, TWO, THREE = ((3, 16), (3, 16)), ((2, 12), (2, 12)), ((2, 0), (2, 39))
 FROM_NEW = ((3, 16), (3, 39))
 PROJECT, POETRY = "[project]\ndependencies = ", "[tool.poetry.dependencies]\n"
 LOCK = '[[package]]\nname = "keras"\nversion = "3.16.0"\n'
+SORTED_LOCK = "package:\n- name: keras\n  platform: linux-64\n  url: x\n  version: 3.16.0\n"
 CASES = [
+    ({"conda-lock.yml": SORTED_LOCK}, NEW),
     ({"requirements.txt": "Keras[x] == 3.16.0 ; python_version > '3'  # keras==2"}, NEW),
     ({"requirements.txt": "keras==3.16.0 \\\n    --hash=sha256:ab\n"}, NEW),
     ({"requirements.txt": "keras==3.16.0rc1"}, NEW),

@@ -17,7 +17,8 @@ _CONDA = re.compile(
     r"(?:\S*::)?([\w.-]+)\s*((?:[<>=!~]*\s*\d[\w.*+]*\s*[,|]\s*)*[<>=!~]*\s*[\w.*+]*)"
 )
 # Lock files are long, and tools write them in one layout, so only the entries are looked for.
-_LOCKED = r"""name(?: =|:) "?([\w.-]+)"?\s+version(?: =|:) ["']?([^"'\s]+)"""
+# Some releases of conda-lock sort the keys, which puts others between the two.
+_LOCKED = r"""name(?: =|:) "?([\w.-]+)"?\s+(?:\w+: \S+\s+){0,5}?version(?: =|:) ["']?([^"'\s]+)"""
 
 
 class Requirement(NamedTuple):
