@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -37,6 +38,7 @@ _START = (
     "sys.path.pop(); serve(examine, sys.argv[2])"
 )
 _LAST_LINES = 4
+_SIGN_OF_CODE = re.compile(r"=|\w[(\[]|\bimport\b")
 
 
 def audit_script(options: argparse.Namespace, show: Show) -> Outcome:
@@ -156,5 +158,7 @@ def _cell_as_python(text: str) -> str:
     try:
         compile(code, "", "exec", dont_inherit=True)
     except SyntaxError, ValueError:
-        return as_python(text, forgiving=True).code
+        code = as_python(text, forgiving=True).code
+        # A remark in a code cell has never run, and nothing can depend on it.
+        return code if _SIGN_OF_CODE.search(code) else "\n"
     return code

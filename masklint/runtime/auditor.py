@@ -219,7 +219,8 @@ def _sizes(subject: Subject, data: Batch, batches: Sequence[Batch], options: Opt
     given = (len(batches) == 1 and options.batch_size) or len(batches[0])
     if required := subject.required_rows(given):
         return [required]
-    return list(dict.fromkeys((usual_size(data), min(given, _LARGEST_BATCH), _USUAL_BATCH)))
+    usual = usual_size(data, subject.is_large)
+    return list(dict.fromkeys((usual, min(given, _LARGEST_BATCH), _USUAL_BATCH)))
 
 
 def _samples(data: Batch, sizes: list[int]) -> Iterator[Batch]:

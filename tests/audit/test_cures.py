@@ -173,6 +173,19 @@ def test_a_mask_that_makes_the_next_layer_raise_is_mended_for_every_length():
     assert largest_difference(by_hand, by_hand, IDS, REAL) < 1e-5
 
 
+class CentredHalves(layers.Layer):
+    def call(self, x):
+        return (x - ops.median(x, axis=1, keepdims=True))[:, ::2]
+
+
+def test_a_mask_that_fits_one_length_is_not_printed_behind_a_fault_with_no_cure():
+    real = np.arange(12) < np.array([[5], [12], [6]])
+    ids = (np.random.default_rng(0).integers(1, 20, real.shape) * real).astype("int32")
+    report = masklint.audit(model_of(CentredHalves(), pool()), ids)
+    assert [cause.is_cured for cause in report.causes] == [False, True], str(report)
+    assert report.findings[1].advice.endswith("mask[:, ::2]`")
+
+
 def test_a_layer_that_needs_a_mask_too_gets_both_changes():
     advice = advice_for(model_of(layers.GlobalMaxPooling1D(name="top"), mask_zero=False))
     assert advice == (
@@ -197,6 +210,37 @@ def test_a_window_that_no_short_row_fills_becomes_a_mean():
     x = layers.AveragePooling1D(7)(layers.Embedding(20, 4, mask_zero=True)(start))
     advice = advice_for(keras.Model(start, layers.Flatten()(x)))
     assert "`keras.layers.GlobalAveragePooling1D(keepdims=True)`" in advice
+
+
+class Residual(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.outer = layers.Dense(4), layers.Dense(4)
+
+    def call(self, x):
+        return self.outer(x + self.inner(x))
+
+
+def test_a_block_that_strips_the_mask_of_later_layers_only_needs_the_flag():
+    model = model_of(Residual(), Residual(), pool())
+    assert advice_for(model).startswith("set `self.supports_masking = True` in `Residual.__init__`")
+
+
+class Positions(layers.Layer):
+    def __init__(self, mask_zero=False):
+        super().__init__(name="positions")
+        self.words = layers.Embedding(20, 4, mask_zero=mask_zero)
+
+    def call(self, ids):
+        return self.words(ids)
+
+    def compute_mask(self, ids, mask=None):
+        return self.words.compute_mask(ids)
+
+
+def test_a_layer_that_hands_mask_zero_to_its_embedding_is_the_one_to_give_it():
+    model = keras.Sequential([Positions(), pool()])
+    assert advice_for(model) == "give Positions `positions` `mask_zero=True`"
 
 
 def tagger(loss, **settings):
@@ -241,6 +285,13 @@ def test_a_label_that_real_steps_have_too_is_never_ignored():
     )
     report = masklint.audit(model, ids, tags)
     assert report.findings and "=0" not in report.findings[0].advice
+
+
+def test_sample_weights_are_preferred_to_a_label_that_other_data_may_have():
+    model = tagger(keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    ids = np.arange(1, 22, dtype="int32").reshape(3, 7) % 19 + 1
+    advice = advice_for(model, ids, (IDS % 2 + 1) * REAL, REAL.astype("float32"))
+    assert advice.endswith('`reduction="mean_with_sample_weight"`')
 
 
 def test_a_metric_is_cured_by_a_mask():

@@ -192,6 +192,14 @@ def test_a_notebook_names_the_cell():
         run("train.ipynb")
 
 
+def test_a_remark_in_a_code_cell_is_passed_over_but_broken_code_is_not():
+    notebook("This notebook ran on Kaggle (twice), and isn't tidy.", MODEL + "model.fit(x, y)")
+    assert run("train.ipynb")[1].findings[0].code == "MSK402"
+    notebook(MODEL, "model = build(mask_zero=True", "model.fit(x, y)")
+    with pytest.raises(UsageError, match=r"SyntaxError.*cell 3:1"):
+        run("train.ipynb")
+
+
 def test_a_live_notebook_names_the_cell():
     pytest.importorskip("IPython")
     cells = [

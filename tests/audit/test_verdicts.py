@@ -187,3 +187,24 @@ def test_advice_for_a_model_that_predicts_the_next_token():
     model = tagger(start=[ids_input(), embedding(mask_zero=False)], loss=loss)
     [cause] = masklint.audit(model, ids[:, :-1], ids[:, 1:]).causes
     assert cause.is_cured and "ignore_class=0" in cause.finding.advice
+
+
+def test_an_embedding_that_also_returns_its_table_gets_a_verdict():
+    class WithTable(layers.Embedding):
+        def call(self, ids):
+            return [super().call(ids), self.embeddings * 1]
+
+        def compute_mask(self, ids, mask=None):
+            return [super().compute_mask(ids), None]
+
+    class Tied(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.words, self.pool = WithTable(30, 4, mask_zero=True), average()
+
+        def call(self, ids):
+            vectors, table = self.words(ids)
+            return ops.matmul(self.pool(vectors), ops.transpose(table))
+
+    report = masklint.audit(Tied(), tokens())
+    assert report.exit_code() == 0, str(report)

@@ -22,6 +22,12 @@ def _callers_code(case: Case, call: Call) -> Iterator[Cure]:
     yield from _own_call(case, call.parent) if call.parent else ()
 
 
+def _flag_for_later_layers(case: Case, call: Call) -> Iterator[Cure]:
+    """Keras puts the mask back on the output, whatever has become of it inside the layer."""
+    if case.blame.reader is None or case.blame.reader.key not in {c.key for c in call.walk()}:
+        yield from layers.flag(case, call)
+
+
 def _at_the_start(case: Case, _call: Call) -> Iterator[Cure]:
     return wirings.masking_at_the_start(case)
 
@@ -67,7 +73,7 @@ _READING = (
 _FOR_LAYERS: dict[str, tuple[Maker, ...]] = {
     "dropped": (*_CARRYING, wirings.filled_first),
     "erased": (wirings.copies_for_attention, layers.drop_in, *_HANDING),
-    "stripped": (_own_call, *_HANDING),
+    "stripped": (_flag_for_later_layers, _own_call, *_HANDING),
     "never made": (
         layers.mask_zero,
         _at_the_start,

@@ -13,7 +13,7 @@ from masklint.runtime.cures.cure import Case, Cure, Remake, altering
 from masklint.runtime.cures.snippets import Dialect, evaluate, filler_of, literal, moved_masks
 from masklint.runtime.cures.source.function import is_editable
 from masklint.runtime.subjects.alterations import as_class, computing_in, with_attributes
-from masklint.runtime.subjects.code import users_function
+from masklint.runtime.subjects.code import signature_of, users_function
 from masklint.runtime.subjects.tracing import Call, Snapshot
 
 _RECURRENT = ("RNN", "Bidirectional", "TimeDistributed")
@@ -36,11 +36,18 @@ def mask_zero(case: Case, call: Call) -> Iterator[Cure]:
     for inner in framework.sublayers(layer) if is_wrapped else [layer]:
         if framework.is_a(inner, "Embedding") and not inner.mask_zero:
             name = f"the Embedding in {case.name(call)}" if is_wrapped else case.name(call)
+            if call.parent and _hands_on_mask_zero(call.parent.layer):
+                name = case.name(call.parent)
             setting = partial(with_attributes, inner, mask_zero=True, supports_masking=True)
             edits = (Remake(inner, {"mask_zero": True}),)
             cure = altering(f"give {name} `mask_zero=True`", setting, edits=edits)
             yield cure
             yield from (cure + other for other in drop_in(case, call))
+
+
+def _hands_on_mask_zero(layer: Any) -> bool:
+    """As keras-hub's `TokenAndPositionEmbedding` does, whose insides the user cannot edit."""
+    return "mask_zero" in signature_of(type(layer).__init__).parameters
 
 
 def mask_value(case: Case, call: Call) -> Iterator[Cure]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 from unittest.mock import patch
 
@@ -99,30 +100,39 @@ def _has_labels(case: Case) -> bool:
 
 
 def stock_losses(case: Case) -> Iterator[Cure]:
-    """In plain Keras."""
-    whole = [marker for marker in _markers(case) if marker.lstrip("-").isdigit()]
+    """In plain Keras. Sample weights say what is padding more surely than a label does."""
+    has_weights = case.lab.batch.structure[2] is not None
     for loss in _losses(case):
-        code, title = _code_of(loss, "losses"), _title(case, loss)
-        is_sparse = "sparse" in (code or "").lower()
-        for marker in whole if is_sparse or (code is None and _has_labels(case)) else ():
-            if code and code.startswith(_SPARSE):
-                kwargs = {**loss._fn_kwargs, "ignore_class": int(marker)}
-                setting = partial(with_attributes, loss, _fn_kwargs=kwargs)
-                yield altering(f"give {title} `ignore_class={marker}`", setting)
-                continue
-            for logits in ("",) if code else ("from_logits=True, ", ""):
-                yield from _replacing(case, loss, f"{_SPARSE}({logits}ignore_class={marker})")
-        if not case.framework.is_keras_3:
+        cures = [_ignoring_a_label(case, loss), _weighted_mean(case, loss, has_weights)]
+        yield from chain(*reversed(cures) if has_weights else cures)
+
+
+def _ignoring_a_label(case: Case, loss: Any) -> Iterator[Cure]:
+    code = _code_of(loss, "losses")
+    if "sparse" not in (code or "").lower() and (code or not _has_labels(case)):
+        return
+    for marker in (marker for marker in _markers(case) if marker.lstrip("-").isdigit()):
+        if code and code.startswith(_SPARSE):
+            kwargs = {**loss._fn_kwargs, "ignore_class": int(marker)}
+            setting = partial(with_attributes, loss, _fn_kwargs=kwargs)
+            yield altering(f"give {_title(case, loss)} `ignore_class={marker}`", setting)
             continue
-        reduction = 'reduction="mean_with_sample_weight"'
-        if not type(loss).__name__.endswith("Wrapper"):
-            setting = partial(with_attributes, loss, reduction="mean_with_sample_weight")
-            yield altering(f"give {title} `{reduction}`", setting)
-        elif code and case.lab.batch.structure[2] is not None:
-            function = loss.fn.__name__.replace("_", "")
-            for name in dir(case.framework.keras.losses):
-                if name.lower() == function and name[0].isupper():
-                    yield from _replacing(case, loss, f"keras.losses.{name}({reduction})")
+        for logits in ("",) if code else ("from_logits=True, ", ""):
+            yield from _replacing(case, loss, f"{_SPARSE}({logits}ignore_class={marker})")
+
+
+def _weighted_mean(case: Case, loss: Any, has_weights: bool) -> Iterator[Cure]:
+    if not case.framework.is_keras_3:
+        return
+    reduction = 'reduction="mean_with_sample_weight"'
+    if not type(loss).__name__.endswith("Wrapper"):
+        setting = partial(with_attributes, loss, reduction="mean_with_sample_weight")
+        yield altering(f"give {_title(case, loss)} `{reduction}`", setting)
+    elif has_weights and _code_of(loss, "losses"):
+        function = loss.fn.__name__.replace("_", "")
+        for name in dir(case.framework.keras.losses):
+            if name.lower() == function and name[0].isupper():
+                yield from _replacing(case, loss, f"keras.losses.{name}({reduction})")
 
 
 def masked_losses(case: Case) -> Iterator[Cure]:

@@ -21,7 +21,6 @@ from masklint.runtime.subjects.tracing import Snapshot
 
 _LONGEST_CHAIN = 12  # How many changes it may take to bring one layer its mask.
 _MOST_TRIALS, _MOST_TRIALS_IF_LARGE = 60, 20  # For one fault. Each is two runs or more.
-_LARGE = 2**23  # Weights.
 _LOST = ("dropped", "erased", "stripped")
 
 
@@ -69,10 +68,10 @@ def _outputs_without_mask(case: Case) -> tuple[Snapshot, ...]:
 
 
 def _trials(case: Case) -> Iterator[Cure]:
-    size = sum(int(np.prod(weight.shape)) for weight in case.lab.subject.trainable_weights)
+    most = _MOST_TRIALS_IF_LARGE if case.lab.subject.is_large else _MOST_TRIALS
     tried: set[str] = set()
     usable = (cure for cure in candidates(case) if case.can_use(cure))
-    for cure in islice(usable, _MOST_TRIALS_IF_LARGE if size > _LARGE else _MOST_TRIALS):
+    for cure in islice(usable, most):
         if cure.advice not in tried:
             tried.add(cure.advice)
             yield cure

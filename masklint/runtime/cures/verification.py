@@ -13,6 +13,7 @@ from masklint.runtime.data.rows import with_one_step_repeated
 from masklint.runtime.diagnosis.causes import is_relieved
 from masklint.runtime.experiments.checks.losses import loss_gap
 from masklint.runtime.experiments.checks.outputs import results_gap
+from masklint.runtime.experiments.comparison import Comparison
 from masklint.runtime.experiments.interventions import withhold_masks
 from masklint.runtime.experiments.lab import Lab
 from masklint.runtime.experiments.numbers import gap
@@ -96,6 +97,8 @@ def _hides_symptom(case: Case, reader: Call, mended: Lab) -> bool:
     if before is None or case.symptom.make is None:
         return False
     after = case.symptom.make(mended).comparison(training)
+    if any(_lost_its_steps(case, snapshot.key, after) for snapshot in reader.inputs):
+        return True
     for snapshot in reader.inputs + reader.outputs:
         old, new = (c.changed.snapshots.get(snapshot.key) for c in (before, after))
         was_compared = old and new and before.moves(old) is not None
@@ -109,8 +112,23 @@ def _hides_symptom(case: Case, reader: Call, mended: Lab) -> bool:
     return False
 
 
+def _lost_its_steps(case: Case, key: SnapshotKey, after: Comparison) -> bool:
+    """A change that fits one length only keeps a tensor padded, so that nothing seems to move."""
+
+    def is_sequence(comparison: Comparison | None) -> bool:
+        snapshot = comparison and comparison.changed.snapshots.get(key)
+        return bool(comparison and snapshot and comparison.is_sequence(snapshot))
+
+    return is_sequence(case.comparison) and not is_sequence(after)
+
+
 def has_right_mask(case: Case, key: SnapshotKey, mended: Lab) -> bool:
     """On every row. A tensor without steps is right to have none."""
+    symptom = case.symptom
+    if symptom.make and _lost_its_steps(
+        case, key, symptom.make(mended).comparison(symptom.training)
+    ):
+        return False
     for experiment in _experiments(mended):
         comparison = experiment.comparison(case.symptom.training)
         snapshot = comparison.changed.snapshots.get(key)

@@ -9,12 +9,13 @@ from masklint.runtime.data.batch import Array, Batch, Field, widened
 from masklint.runtime.data.signs import filled_with
 
 MOST_ROWS = 4
-_STEP_BUDGET = 512  # Longer sequences get one row less.
+_STEP_BUDGET = 512  # Longer sequences get one row less, as large models do.
 
 
-def usual_size(data: Batch) -> int:
+def usual_size(data: Batch, is_large_model: bool = False) -> int:
     widest = max((f.array.shape[1] for f in data.inputs if f.array.ndim > 1), default=1)
-    return max(2, min(len(data), MOST_ROWS - (widest * MOST_ROWS > _STEP_BUDGET)))
+    is_costly = is_large_model or widest * MOST_ROWS > _STEP_BUDGET
+    return max(2, min(len(data), MOST_ROWS - is_costly))
 
 
 def choose_rows(data: Batch, size: int) -> Batch | None:

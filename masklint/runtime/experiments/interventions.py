@@ -57,12 +57,13 @@ def refill(framework: Framework, entries: Mapping[CallKey, Array]) -> Interventi
     """Change the vectors that padding is turned into. `entries` has each call's real steps."""
 
     def intervene(call: Call, proceed: Proceed, arguments: CallArguments) -> Any:
-        output = proceed(arguments)
+        result = proceed(arguments)
         if call.key not in entries:
-            return output
-        factors = random_factors(tuple(output.shape))
+            return result
+        vectors, *rest = framework.tensors(result)  # A subclass may also return its table.
+        factors = random_factors(tuple(vectors.shape))
         factors[entries[call.key]] = 1
-        return _scaled(framework, output, factors)
+        return framework.replace(result, [_scaled(framework, vectors, factors), *rest])
 
     return intervene
 

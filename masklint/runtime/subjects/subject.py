@@ -18,6 +18,7 @@ from masklint.runtime.subjects.shortcuts.recurrence import Recurrence
 from masklint.runtime.subjects.tracing import Intervention, Trace, Tracer, recurrent_states
 from masklint.runtime.subjects.wired_masks import WiredMasks
 
+_MANY_WEIGHTS = 2**23
 _SKETCH_SIZE = 8191  # A prime, so that rows and columns of a kernel do not line up in it.
 
 
@@ -76,6 +77,11 @@ class Subject(ABC):
     @property
     def trainable_weights(self) -> list[Any]:
         return list(getattr(self.owner, "trainable_weights", ()))
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its arithmetic makes each run costly."""
+        return sum(int(np.prod(weight.shape)) for weight in self.trainable_weights) > _MANY_WEIGHTS
 
     @property
     def step_modes(self) -> tuple[bool, ...]:

@@ -45,9 +45,9 @@ def check_steps(lab: Lab) -> Results:
             yield Check(GRADIENTS, "not run", "they follow from the loss, so mend that first")
     for training in modes:
         if lab.copies(0).step(training).metrics:
-            yield from attempted(
-                METRICS, check_metrics(lab, training, experiments, training == modes[0])
-            )
+            is_first = training == modes[0]
+            chosen = experiments if is_first else experiments[:1]
+            yield from attempted(METRICS, check_metrics(lab, training, chosen, is_first))
 
 
 def _experiments(lab: Lab) -> Iterator[Make]:
