@@ -46,6 +46,7 @@ def test_the_rule_pages_are_those_that_the_command_prints():
     assert {path.name: path.read_text(encoding="utf-8") for path in folder.iterdir()} == wanted
 
 
+@pytest.mark.slow
 @having("python")
 def test_python_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
@@ -55,6 +56,7 @@ def test_python_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @having("console")
 def test_commands_run(page, tmp_path):
     for folder in ("demo", "audit"):

@@ -53,12 +53,13 @@ def _make_eager(lines: list[str], place: CodeRange) -> None:
 
 
 def _blank(lines: list[str], place: CodeRange) -> None:
+    """Puts `(...)` there, which the analysis takes as a value that it knows nothing about."""
     first, last = place.start.line - 1, place.end.line - 1
     before, after = lines[first][: place.start.column], lines[last][place.end.column :]
     if first == last:
-        lines[first] = (before + "(").ljust(place.end.column - 1) + ")" + after
+        lines[first] = (before + "(...").ljust(place.end.column - 1) + ")" + after
         return
-    lines[first] = before + "("
+    lines[first] = before + "(..."
     lines[first + 1 : last] = [""] * (last - first - 1)
     lines[last] = ")".rjust(place.end.column) + after
 

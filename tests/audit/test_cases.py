@@ -30,12 +30,17 @@ NOT_ON_THE_OLDEST_KERAS = {
     "mask_as_sample_weight_mended",
     "two_sequences_joined_in_time",
 }
+# torch is several times as quick, so it runs them all. benchmarks/audit_verdicts.py does on any.
+BACKEND = keras.backend.backend()
+CHOSEN = [
+    case
+    for number, case in enumerate(CASES)
+    if case.needs == BACKEND or (not case.needs and (BACKEND == "torch" or number % 5 == 0))
+]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CHOSEN, ids=lambda case: case.name)
 def test_case(case):
-    if case.needs not in (None, keras.backend.backend()):
-        pytest.skip(f"happens on {case.needs} only")
     if keras.__version__.startswith("3.6.") and case.name in NOT_ON_THE_OLDEST_KERAS:
         pytest.skip("needs a later Keras")
     report = masklint.audit(*case.build())
@@ -60,6 +65,7 @@ def test_verdict_holds_for_any_lengths_and_side(lengths, side, masks):
     assert not report.skipped
 
 
+@pytest.mark.slow
 def test_bug_in_the_middle_of_a_deep_model():
     ids = ids_input()
     x = embedding()(ids)
@@ -124,7 +130,7 @@ def test_loss_that_is_always_nan_is_no_pass():
     assert {check.reason for check in report.skipped} == {"it is NaN with or without padding"}
 
 
-@pytest.mark.skipif(keras.backend.backend() != "jax", reason="happens on JAX only")
+@pytest.mark.skipif(BACKEND != "jax", reason="happens on JAX only")
 def test_unmasked_training_metrics_are_laid_at_keras_door():
     model = tagger(metrics=[lambda labels, logits: ops.max(logits, -1)])
     [finding] = masklint.audit(model, tokens(), tags()).findings

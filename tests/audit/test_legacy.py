@@ -35,6 +35,7 @@ def test_stacked_recurrent_layers_with_dropout_pass():
     assert found(model, tokens(), tags()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [WIDTH, 60])  # Long rows run as a graph.
 def test_wrapped_recurrent_layers_get_their_mask(width):
     two_way = layers.Bidirectional(layers.GRU(4))

@@ -45,6 +45,7 @@ def assert_rows_stand_alone(model, name, outputs):
         assert_close(output[real] if name == "tagger" else output, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["reader"] if SPARING else MODELS)
 def test_a_model_trains_saves_and_loads_with_its_masks(name, tmp_path):
     model, x = MODELS[name](), batch(name)

@@ -55,6 +55,17 @@ def test_the_latest_syntax_is_read(project, newer):
     assert places(project) == [("MSK201", None, newer.count("\n") + 6, 12)]
 
 
+@pytest.mark.parametrize(("first", "codes"), [("", ["MSK303"]), ("*[*s for s in stems], ", [])])
+def test_layers_from_a_comprehension_may_make_a_mask(project, first, codes):
+    project.write(
+        "train.py",
+        "import keras\nfrom elsewhere import rows, stems, y\n"
+        "x = keras.utils.pad_sequences(rows, padding='post')\n"
+        f"model = keras.Sequential([{first}keras.layers.LSTM(3)])\nmodel.fit(x, y)\n",
+    )
+    assert project.codes() == codes
+
+
 @pytest.mark.parametrize("lazy", ["", "lazy "])
 def test_a_lazy_import_links_files_as_any_import_does(project, lazy):
     project.write("pkg/__init__.py", "")

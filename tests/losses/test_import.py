@@ -16,6 +16,7 @@ def test_importing_without_keras_3_says_what_to_install(keras):
     assert 'pip install ".[tensorflow]"' in message
 
 
+@pytest.mark.slow
 def test_the_public_way_is_taken_when_private_names_have_gone():
     command = [sys.executable, "-m", "losses.without_private_names"]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)

@@ -18,6 +18,7 @@ KINDS += (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(BACKEND == "torch" and sys.platform != "linux", reason="forks, and names `lo`")
 def test_two_unevenly_padded_replicas_equal_one_device():
     done = subprocess.run(
