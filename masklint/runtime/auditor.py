@@ -243,6 +243,7 @@ def examine(
     sizes = _sizes(subject, data, batches, options)
     unmasked = replace(hints, mask=None)
     _build(subject, (with_axes(b, Reader(b, unmasked).readings()) for b in _samples(data, sizes)))
+    sizes = _sizes(subject, data, batches, options)  # It may have had no weights to go by.
     report = Report(subject.name, str(framework))
     with preserved(framework, subject.owner), framework.backend.in_full_precision():
         subject.try_out(_samples(data, sizes))

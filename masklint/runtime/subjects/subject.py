@@ -81,7 +81,11 @@ class Subject(ABC):
     @property
     def is_large(self) -> bool:
         """Whether its arithmetic makes each run costly."""
-        return sum(int(np.prod(weight.shape)) for weight in self.trainable_weights) > _MANY_WEIGHTS
+        try:
+            weights = self.trainable_weights
+        except ValueError:
+            return False  # Keras 2 lists no weights until the model is built.
+        return sum(int(np.prod(weight.shape)) for weight in weights) > _MANY_WEIGHTS
 
     @property
     def step_modes(self) -> tuple[bool, ...]:
