@@ -1,6 +1,6 @@
 """Audit keras-hub models: as published, and with a mask bug planted in each.
 
-    pip install keras==3.15.1 keras-hub==0.32.0 safetensors huggingface_hub
+    pip install keras-hub safetensors huggingface_hub
     python benchmarks/audit_keras_hub.py [NAME ...]
 
 Each measurement runs in a process of its own, so that its peak memory is its own.
