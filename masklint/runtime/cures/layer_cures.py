@@ -118,6 +118,8 @@ def flag(case: Case, call: Call) -> Iterator[Cure]:
             f"set `self.supports_masking = True` in `{type(layer).__name__}.__init__`, after "
             f"`super().__init__()`{_misspelt_flag(layer)}"
         )
+        if "__init__" not in vars(type(layer)):
+            advice += ". The class has no `__init__` yet, so add one that passes its arguments on"
         twins = _instances(case, layer)
         yield altering(advice, *(partial(with_attributes, t, supports_masking=True) for t in twins))
 
