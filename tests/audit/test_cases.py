@@ -49,6 +49,14 @@ def test_case(case):
     assert all(finding.effect and finding.advice for finding in report.findings)
 
 
+@pytest.mark.skipif(BACKEND != "torch", reason="these seeds round badly on torch")
+@pytest.mark.parametrize("seed", [0, 21, 26])
+def test_rounding_in_bfloat16_is_no_error(seed):
+    keras.utils.set_random_seed(seed)
+    [case] = [case for case in CASES if case.name == "deep_attention_in_bfloat16"]
+    assert masklint.audit(*case.build()).ok
+
+
 @settings(max_examples=8, deadline=None, derandomize=True)
 @given(
     lengths=st.lists(st.integers(1, 6), min_size=1, max_size=5).filter(lambda n: min(n) < 6),

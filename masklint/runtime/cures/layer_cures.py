@@ -114,12 +114,11 @@ def flag(case: Case, call: Call) -> Iterator[Cure]:
             setting = partial(with_attributes, layer, mask=mask, supports_masking=True)
             yield altering(f"give {case.name(call)} `mask={code}`", setting)
     elif is_own_layer(case, call):
+        new = "" if "__init__" in vars(type(layer)) else "a new "
         advice = (
-            f"set `self.supports_masking = True` in `{type(layer).__name__}.__init__`, after "
+            f"set `self.supports_masking = True` in {new}`{type(layer).__name__}.__init__`, after "
             f"`super().__init__()`{_misspelt_flag(layer)}"
         )
-        if "__init__" not in vars(type(layer)):
-            advice += ". The class has no `__init__` yet, so add one that passes its arguments on"
         twins = _instances(case, layer)
         yield altering(advice, *(partial(with_attributes, t, supports_masking=True) for t in twins))
 

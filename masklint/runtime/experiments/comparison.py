@@ -18,7 +18,7 @@ from masklint.runtime.experiments.alignment import (
     pick,
     rows_layout,
 )
-from masklint.runtime.experiments.numbers import differences
+from masklint.runtime.experiments.numbers import Scale, differences
 from masklint.runtime.subjects.tracing import Call, Snapshot, SnapshotKey, Trace
 
 MaskState = Literal["right", "none", "wrong steps", "wrong shape"]
@@ -50,10 +50,9 @@ class Comparison:
     batch: Batch  # Copies of the padded row.
     row: int  # Where that row stands in the batches of the first two runs.
     tolerance: float
-    is_mixed: (
-        bool  # Whether other rows stand beside it in the changed run, and not in the reference.
-    )
+    is_mixed: bool  # Whether other rows stand beside it in the changed run alone.
     is_partly_padded: bool  # Whether some layers kept their padding in the unpadded run.
+    scale: Scale
     _parts: dict[Snapshot, RowPart | None] = field(default_factory=dict)
     _moves: dict[SnapshotKey, Array | None] = field(default_factory=dict)
 
@@ -104,6 +103,9 @@ class Comparison:
             self._moves[snapshot.key] = self._compare(snapshot)
         return self._moves[snapshot.key]
 
+    def _differences(self, here: Array, there: Array) -> Array:
+        return differences(here, there, self.tolerance, self.scale)
+
     def real_values(self, snapshot: Snapshot) -> Array | None:
         """The row's values at its place, with zeros at any padding that is left there."""
         if (part := self.part(snapshot)) is None:
@@ -124,14 +126,14 @@ class Comparison:
         if part.inner is not None:
             there = np.where(widened(pick(part.inner, part.place), there.ndim), there, 0)
         if not self.is_sequence(changed) or not here.size:
-            return np.array([differences(here, there, self.tolerance).max(initial=0)])
+            return np.array([self._differences(here, there).max(initial=0)])
         # A step that is masked even without padding, such as half a window, is not real.
         short = self.part(self.unpadded.snapshots[changed.key])
         if short and short.mask is not None and short.mask.ndim == 1 and short.mask.any():
             kept = widened(pick(short.mask, short.place), here.ndim)
             if len(kept) == len(here):
                 here, there = np.where(kept, here, 0), np.where(kept, there, 0)
-        steps: Array = differences(here, there, self.tolerance).reshape(len(here), -1).max(1)
+        steps: Array = self._differences(here, there).reshape(len(here), -1).max(1)
         return steps
 
     def size(self, snapshots: Iterable[Snapshot]) -> float:

@@ -121,14 +121,14 @@ def fill_with_real_steps(
     return intervene
 
 
-def jitter(framework: Framework, rounding: float) -> Intervention:
+def jitter(framework: Framework, rounding: float, draw: int) -> Intervention:
     """Disturb each weighted layer's output as rounding might, to learn how far that can grow."""
 
     def intervene(call: Call, proceed: Proceed, arguments: CallArguments) -> Any:
         result = proceed(arguments)
         if call.children or not getattr(call.layer, "weights", None):
             return result
-        rng = np.random.default_rng(call.position)
+        rng = np.random.default_rng((draw, call.position))
         tensors = [
             _scaled(framework, tensor, 1 + rounding * rng.choice([-2, 0, 2], tuple(tensor.shape)))
             if is_float(tensor)

@@ -1,7 +1,7 @@
 """How far two arrays are apart, and how much of that is rounding."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ _FLOAT32_ROUNDING = 2.0**-20  # Of a long sum, which is more than that of one op
 _MASKED_LOGIT = 1e8
 _NEGLIGIBLE = 1e-6
 _SMALL_ELEMENT_LEEWAY = 10  # An element near zero carries the rounding of its larger terms.
+
+# What a difference is set against: the largest value, its own element, or the first and then both.
+Scale = Literal["largest", "own", "either"]
 
 
 class Precision(NamedTuple):
@@ -24,11 +27,11 @@ class Precision(NamedTuple):
         return cls(rounding, max(1e-4, 4 * rounding))
 
 
-def differences(a: Array, b: Array, tolerance: float = math.inf) -> Array:
+def differences(a: Array, b: Array, tolerance: float = 0, scale: Scale = "largest") -> Array:
     """|a - b| relative to the largest value of either; infinite where just one is not finite.
 
-    If none is above `tolerance`, each is taken relative to its own element instead, so that one
-    large value hides nothing. Two NaNs count as equal here: the checks look for NaN separately.
+    With "either", if none is above `tolerance`, each is taken relative to its own element instead,
+    so that one large value hides nothing. Two NaNs count as equal: the checks look for NaN apart.
     """
     a, b = (np.asarray(side, np.result_type(side, np.float32)) for side in (a, b))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -36,7 +39,8 @@ def differences(a: Array, b: Array, tolerance: float = math.inf) -> Array:
         largest = size.max(where=size < _MASKED_LOGIT, initial=_NEGLIGIBLE)
         relative = distance / np.maximum(size, largest)
         is_finite = np.isfinite(a) & np.isfinite(b)
-        if 0 < relative.max(where=is_finite, initial=0) <= tolerance < math.inf:
+        most = relative.max(where=is_finite, initial=0)
+        if most > 0 and (scale == "own" or (scale == "either" and most <= tolerance)):
             typical = np.quantile(size[is_finite & (size > 0)][:: 1 + size.size // 4096], 0.4)
             floor = np.clip(typical, 1e-3 * min(largest, 1), max(1, 1e-3 * largest))
             own = distance / np.maximum(size, max(floor, _NEGLIGIBLE))

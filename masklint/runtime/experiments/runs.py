@@ -9,13 +9,14 @@ from masklint.runtime.data.batch import Batch
 from masklint.runtime.experiments.comparison import Comparison
 from masklint.runtime.experiments.fixed_length import Repadder
 from masklint.runtime.experiments.interventions import jitter
-from masklint.runtime.experiments.numbers import Precision
+from masklint.runtime.experiments.numbers import Precision, Scale
 from masklint.runtime.subjects.subject import Step, Subject
 from masklint.runtime.subjects.tracing import Intervention, Trace
 
 Measure = Callable[["Experiment"], float]
 
 _MARGIN = 3  # How many times larger than the noise an effect has to be.
+_CLEAR_MARGIN, _MOST_DRAWS = 5, 5
 
 
 class TooRandom(Exception):
@@ -87,7 +88,9 @@ class Experiment:
     row: int = 0  # Where the row stands in the first two runs.
     is_mixed: bool = False  # Whether other rows stand beside it there.
     is_exact: bool = False  # Whether both runs do the same arithmetic at real positions.
+    scale: Scale = "either"
     _comparisons: dict[bool, Comparison] = field(default_factory=dict, init=False)
+    _jitters: dict[int, Experiment] = field(default_factory=dict, init=False)
 
     @property
     def subject(self) -> Subject:
@@ -122,6 +125,7 @@ class Experiment:
                 self.precision.tolerance,
                 self.is_mixed and not self.is_exact,
                 self.is_partly_padded,
+                self.scale,
             )
         return self._comparisons[training]
 
@@ -134,15 +138,23 @@ class Experiment:
         # One repeat can land close by luck, so a model that is random gets a wide berth.
         if noise > Precision.of(self.subject.dtypes).tolerance * leeway and noise * 100 > size:
             raise TooRandom
-        if not self.is_exact:
-            noise = max(noise, measure(self._jittered))
+        tolerance = self.precision.tolerance
+        for draw in () if self.is_exact else range(_MOST_DRAWS):
+            noise = max(noise, measure(self._jittered(draw)))
+            # What shows only in small elements has to stand out from the noise in those.
+            if noise > tolerance >= measure(replace(self, scale="largest")):
+                noise = max(noise, measure(replace(self._jittered(draw), scale="own")))
+            # One draw can be small by luck, so a close call gets more.
+            if not _MARGIN * noise <= size <= _CLEAR_MARGIN * max(noise, tolerance):
+                break
         return 0.0 if _MARGIN * noise > size else size
 
     @cached_property
     def _repeated(self) -> Experiment:
         return replace(self, changed=replace(self.reference))
 
-    @cached_property
-    def _jittered(self) -> Experiment:
-        noise = jitter(self.subject.framework, self.precision.rounding)
-        return replace(self, changed=self.reference.plus(noise))
+    def _jittered(self, draw: int) -> Experiment:
+        if draw not in self._jitters:
+            noise = jitter(self.subject.framework, self.precision.rounding, draw)
+            self._jitters[draw] = replace(self, changed=self.reference.plus(noise))
+        return self._jitters[draw]
