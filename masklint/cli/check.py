@@ -148,6 +148,7 @@ def _fix(
                 _show_patch(diff(mended, name))
             else:
                 replace_file(job.path, mended.after.raw, expected=mended.before.raw)
+                store.changed(job.path)
             fixed, files = fixed + mended.fixed, files + 1
         except BrokenPipeError:
             raise

@@ -80,6 +80,9 @@ def check_all(jobs: Sequence[Job], store: Store) -> Generator[tuple[Job, Outcome
         for batch in batches:
             yield from zip(batch, with_deep_stack(partial(check_batch, batch, sieve)), strict=True)
     else:
+        # Listing runs git, which would outlive a worker that is stopped while it waits.
+        for root in {job.root for job in jobs}:
+            store.sources_in(root)
         yield from _in_processes(batches, workers, store)
 
 
@@ -106,12 +109,11 @@ def _in_processes(
         while pending or running:
             while pending and len(running) < workers:
                 ours, theirs = context.Pipe()
-                processes.append(
-                    context.Process(target=_serve, args=(theirs, ours, store), daemon=True)
-                )
-                processes[-1].start()
+                worker = context.Process(target=_serve, args=(theirs, ours, store), daemon=True)
+                worker.start()
+                processes.append(worker)
                 theirs.close()
-                give(ours, processes[-1])
+                give(ours, worker)
             ready = wait(running)
             for pipe in [pipe for pipe in running if pipe in ready]:
                 process, batch = running.pop(pipe)

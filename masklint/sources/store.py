@@ -35,6 +35,8 @@ class Store:
         self.indexes = {} if indexes is None else indexes  # By root. They may be out of date.
         self._current_roots: set[str] = set()
         self._unsaved: dict[str, bytes] = {}
+        self._saved: dict[str, bytes] = {}
+        self._sources: dict[str, list[str]] = {}
         self._digests: Digests = {}
         self._code: dict[str, str] = {}
         self._searched: dict[str, bytes] = {}
@@ -44,10 +46,20 @@ class Store:
 
     def read(self, path: str) -> bytes:
         """Raises SourceError."""
-        if path not in self._unsaved:
+        if path in self._unsaved:
+            check_size(path, len(self._unsaved[path]))
+            return self._unsaved[path]
+        if is_notebook(path):  # Its outputs may be large, so only its code is kept.
             return read_bytes(path)
-        check_size(path, len(self._unsaved[path]))
-        return self._unsaved[path]
+        if path not in self._saved:
+            self._saved[path] = read_bytes(path)
+        return self._saved[path]
+
+    def sources_in(self, root: str) -> list[str]:
+        """The files that are searched for names."""
+        if root not in self._sources:
+            self._sources[root] = list(islice(sources_in(root), _MAX_SEARCHED_FILES))
+        return self._sources[root]
 
     def missing_folder(self, folder: str) -> str:
         """The key of the outermost folder on the way that does not exist. Empty if all do.
@@ -78,7 +90,7 @@ class Store:
 
     def changed(self, path: str, unsaved: bytes | None = None) -> None:
         """`unsaved` stands in for the file until the next call."""
-        for known in (self._unsaved, self._digests, self._code, self._searched):
+        for known in (self._unsaved, self._saved, self._digests, self._code, self._searched):
             known.pop(path, None)
         if self._missing.get(os.path.dirname(path), "unknown"):
             self._missing.clear()
@@ -89,10 +101,12 @@ class Store:
                 self._update(self.indexes[root], path, self.digest_of(path))
             elif path.startswith(root + os.sep) and is_source(path):
                 self._current_roots.remove(root)
+                del self._sources[root]
 
     def list_again(self) -> None:
         """For when files may have come or gone."""
         self._current_roots.clear()
+        self._sources.clear()
         self._missing.clear()
 
     def mentioning(self, root: str, word: str) -> Search:
@@ -120,7 +134,7 @@ class Store:
         index = self.indexes.setdefault(root, {"files": {}, "words": {}})
         if root not in self._current_roots:
             self._current_roots.add(root)
-            paths = set(islice(sources_in(root), _MAX_SEARCHED_FILES))
+            paths = set(self.sources_in(root))
             paths.update(
                 path
                 for path in self._unsaved

@@ -55,6 +55,16 @@ def test_a_worker_that_dies(many):
     assert (done.returncode, "loss_3.py" in crash, done.stdout.count("MSK201")) == (1, True, 7)
 
 
+def test_workers_start_no_program_that_could_outlive_them(many, tmp_path):
+    git = tmp_path / "git"
+    git.write_text('#!/bin/sh\necho $PPID >> "$0.callers"\n')
+    git.chmod(0o755)
+    command = [sys.executable, "-c", WITH_WORKERS.format("pass")]
+    with subprocess.Popen(command, env=os.environ | {"PATH": str(tmp_path)}) as run:
+        assert run.wait(60) == 1
+    assert set((tmp_path / "git.callers").read_text().split()) == {str(run.pid)}
+
+
 def test_an_interrupt_leaves_no_worker_behind(many):
     script = WITH_WORKERS.format("print(flush=True); time.sleep(60)")
     run = subprocess.Popen(
