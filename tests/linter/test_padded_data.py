@@ -336,10 +336,14 @@ class Decoder(keras.Model):
     def call(self, words, state):
         return self.cell(ops.reshape(self.embedding(words), [words.shape[0], -1]), state)
 
-decoder = Decoder()
+def step(rows, place):
+    return rows[:, place : place + 1]
+
+decoder, ONE = Decoder(), 1
 for image, caption in dataset.padded_batch(4):
     with GradientTape():
         for t in range(9):
+            after = t + 1
             output, state = decoder({{}}, state)
 """
 
@@ -350,8 +354,19 @@ for image, caption in dataset.padded_batch(4):
         ("caption[:, t]", 0),
         ("caption[:, t, None]", 0),
         ("caption[:, t : t + 1]", 0),
+        ("caption[:, t : 1 + t]", 0),
+        ("caption[:, t - 1 : t]", 0),
+        ("caption[:, t + 1 : t + 2]", 0),
+        ("caption[:, 2 * t : 2 * t + 1]", 0),
+        ("caption[:, t : t + ONE]", 0),
+        ("caption[:, t:after]", 0),
+        ("caption[:, :1]", 0),
+        ("step(caption, t)", 0),
         ("ops.expand_dims(caption[:, t], 1)", 0),
         ("caption[:, t : t + 4]", 1),
+        ("caption[:, t : 1 - t]", 1),
+        ("caption[:, start : t + 1]", 1),
+        ("caption[:, : t + 1]", 1),
         ("caption", 1),
     ],
 )

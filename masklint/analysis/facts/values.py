@@ -32,6 +32,10 @@ class Slice(NamedTuple):
     step: Value
 
 
+class OneWide(Slice):
+    """A slice that takes a single item, as `t : t + 1` does."""
+
+
 class Items:
     """A list, tuple or dict. When `is_open`, it holds values like these in unknown number."""
 

@@ -18,6 +18,7 @@ from masklint.analysis.facts.values import (
     Constant,
     Instance,
     Items,
+    OneWide,
     Slice,
     Value,
     as_tensor,
@@ -30,6 +31,7 @@ from masklint.analysis.index.outline import Class
 from masklint.analysis.index.project import Package
 from masklint.analysis.interpreter import containers
 from masklint.analysis.interpreter.frame import Frame
+from masklint.analysis.interpreter.offsets import Offsets
 from masklint.analysis.operations import arithmetic, indexing, masks
 from masklint.analysis.operations.data import element_of
 from masklint.analysis.operations.products import matmul
@@ -56,6 +58,9 @@ def named(value: Value, name: str, site: Site, is_parameter: bool = False) -> Va
 
 class Expressions:
     """The part of the interpreter that needs no statements. The rest fills in the first four."""
+
+    def __init__(self) -> None:
+        self._offsets = Offsets()
 
     def lookup(self, name: str, site: Site) -> Value | None:
         raise NotImplementedError
@@ -182,11 +187,14 @@ class Expressions:
 
     def _slice(self, node: ast.Slice, frame: Frame) -> Value:
         bounds = (node.lower, node.upper, node.step)
-        return Slice(*(self.evaluate(bound, frame) if bound else NONE for bound in bounds))
+        lower, upper, step = (self.evaluate(bound, frame) if bound else NONE for bound in bounds)
+        kind = OneWide if self._offsets.width(node, lower, upper) == 1 else Slice
+        return kind(lower, upper, step)
 
     def _binary(self, node: ast.BinOp, frame: Frame) -> Value:
         left, right = self.evaluate(node.left, frame), self.evaluate(node.right, frame)
-        return self.binary(node.op, left, right, Site(node, frame))
+        result = self.binary(node.op, left, right, Site(node, frame))
+        return self._offsets.noted(node, left, right, result)
 
     def _unary(self, node: ast.UnaryOp, frame: Frame) -> Value:
         if isinstance(node.op, ast.Not):

@@ -42,6 +42,7 @@ _MAX_HELPER_LINES = 60  # A longer function is given a mask that is only named w
 
 class Functions(Statements):
     def __init__(self, trace: Trace, triage: Triage) -> None:
+        super().__init__()
         self.trace, self.triage, self.keras = trace, triage, trace.keras
         self.classes, self.project = triage.classes, trace.project
         self.follows_data = triage.follows_data

@@ -1,6 +1,5 @@
 """Indexing, slicing and selecting by a mask."""
 
-import re
 from collections.abc import Sequence
 
 from masklint.analysis.facts.events import Pick, Unpacking
@@ -20,6 +19,7 @@ from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import UNMASKED, Fate, Kind, Scale, Tensor, Way
 from masklint.analysis.facts.values import (
     Constant,
+    OneWide,
     Slice,
     Value,
     as_tensor,
@@ -112,7 +112,7 @@ def index(tensor: Tensor, parts: Sequence[Value], site: Site) -> Tensor:
             if axis.role is Role.STEPS and place == shape.steps:
                 fate, is_stepping = _fate_of(part), _is_current_step(part)
                 steps, end = axis, _end_taken(part)
-                if kind == ":" and (end or _is_one_wide(site)):
+                if kind == ":" and (end or isinstance(part, OneWide)):
                     axes[-1] = ONE
     added = kinds.count("new") - kinds.count("pick")
     result = laid_out(tensor, shape.with_axes(axes + remaining, added), site, fate)
@@ -141,11 +141,6 @@ def _is_current_step(part: Value) -> bool:
     """Whether it may be the `t` or `t : t + 1` of a loop over the steps."""
     bounds = part[:2] if isinstance(part, Slice) else (part,)
     return not any(isinstance(bound, Constant) for bound in bounds)
-
-
-def _is_one_wide(site: Site) -> bool:
-    """Whether the subscript is spelt as `[:, t : t + 1]` is."""
-    return re.search(r"\[:, *(\w+) *: *\1 *\+ *1 *(,[^\[]*)?\]$", site.text) is not None
 
 
 def _fate_of(part: Value) -> Fate:
