@@ -11,8 +11,7 @@ from contextlib import suppress
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
-from masklint.sources.syntax import MAX_DEPTH
-
+_MAX_DEPTH = 2000
 _LAZY = (cst.LazyImport, cst.LazyImportFrom)
 
 
@@ -79,8 +78,8 @@ def _may_overflow(text: str) -> bool:
             elif token.type not in (tokenize.NL, tokenize.COMMENT):
                 open_operators[-1] += 1
             elifs = 0 if token.string in ("def", "class") else elifs + (token.string == "elif")
-            if len(open_operators) > 200 or sum(open_operators) + elifs > 2 * MAX_DEPTH:
+            if len(open_operators) > 200 or sum(open_operators) + elifs > _MAX_DEPTH:
                 return True
         return False
     # The tokenizer gave up early, so judge the rest by its longest line.
-    return max(map(len, text.split("\n"))) > 2 * MAX_DEPTH
+    return max(map(len, text.split("\n"))) > _MAX_DEPTH

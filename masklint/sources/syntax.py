@@ -6,8 +6,6 @@ import warnings
 
 from masklint.errors import TOO_COMPLEX, SourceError
 
-MAX_DEPTH = 1000
-_MAX_NODES = 300_000
 # Without one of these near the error, a newer Python would refuse the text too.
 _MAY_BE_NEWER = r"(?m)\blazy\s+(import|from)|^\s*\*|[\[({]\s*\*"
 _LINES_AROUND_ERROR = 3
@@ -60,20 +58,3 @@ def _may_be_newer(text: str, failure: SyntaxError) -> bool:
     last = max(failure.lineno or 1, failure.end_lineno or 1) + _LINES_AROUND_ERROR
     near = "\n".join(line[:1000] for line in text.split("\n")[first:last])
     return re.search(_MAY_BE_NEWER, near) is not None
-
-
-def check_limits(nodes: list[ast.AST]) -> None:
-    """Refuse code that would overflow the stack of LibCST's native parser, or fill the memory."""
-    level, total = nodes, 0
-    for _ in range(MAX_DEPTH):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
-        total += len(level)
-        if not level:
-            return
-        if total > _MAX_NODES:
-            cause = f"one function or script is over the limit of {_MAX_NODES:,} syntax nodes"
-            break
-    else:
-        cause = f"the code nests deeper than the limit of {MAX_DEPTH:,} levels"
-    line = next((node.lineno for node in level if hasattr(node, "lineno")), 1)
-    raise SourceError(f"not checked: {cause}", line)

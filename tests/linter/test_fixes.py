@@ -60,6 +60,52 @@ def test_a_pooling_layer_never_gets_the_flag(project):
     )
 
 
+STEPWISE = "    def call(self, inputs, mask=None):\n        return inputs * 2\n"
+INIT = "    def __init__(self):\n"
+BASE_INIT = "        super().__init__()  # Resets it.\n"
+FLAG = "        self.supports_masking = True\n"
+USED = "keras.Sequential([keras.layers.Masking(), Double(), keras.layers.LSTM(2)])\n"
+
+
+@pytest.mark.parametrize("indent", ["    ", "  ", "\t"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (INIT + BASE_INIT + STEPWISE, INIT + BASE_INIT + FLAG + STEPWISE),
+        (
+            f"{INIT}        # Why.\n{FLAG}{BASE_INIT}{STEPWISE}",
+            f"{INIT}{BASE_INIT}        # Why.\n{FLAG}{STEPWISE}",
+        ),
+        (
+            INIT + BASE_INIT + FLAG.replace("supports", "support") + STEPWISE,
+            INIT + BASE_INIT + FLAG + STEPWISE,
+        ),
+        (
+            f"    'Doubles.'\n    # Of call.\n    @traced\n{STEPWISE}",
+            "    'Doubles.'\n    def __init__(self, **kwargs):\n"
+            f"        super().__init__(**kwargs)\n{FLAG}\n    # Of call.\n    @traced\n{STEPWISE}",
+        ),
+        (
+            f"{STEPWISE.replace(' * 2', '[:, 0]')}        # Of call.\n",
+            f"{STEPWISE.replace(' * 2', '[:, 0]')}        # Of call.\n\n"
+            "    def compute_mask(self, inputs, mask=None):\n        return None\n",
+        ),
+        (f"    def __init__(self): super().__init__()\n{STEPWISE}", None),
+        (f"{INIT}        super().__init__(); self.size = 2\n{STEPWISE}", None),
+    ],
+)
+def test_a_class_keeps_its_layout_and_comments(project, before, after, indent):
+    def file(body):
+        return f"import keras\nclass Double(keras.layers.Layer):\n{body}{USED}".replace(
+            "    ", indent
+        )
+
+    path = project.write("model.py", file(before).encode())
+    assert project.codes("--pedantic")
+    project.run(*FIX, "--pedantic")
+    assert path.read_text() == file(after or before)
+
+
 def test_a_fix_that_needs_masklint_at_run_time_says_so(project):
     stack = "layers.Masking(), layers.Conv1D(4, 1), layers.GRU(4)"
     path = project.write("net.py", f"from keras import Sequential, layers\nSequential([{stack}])\n")

@@ -1,121 +1,91 @@
-"""Fixes that change what a layer declares. LibCST rewrites the class, and keeps its comments."""
+"""Fixes that change what a layer declares. They add or move whole lines, so comments stay."""
 
 import ast
-from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from collections.abc import Sequence
 
-from masklint.analysis.index.classes import FLAG, Flag, Lineage, is_base_init
+from masklint.analysis.index.classes import FLAG, Flag, Lineage, is_base_init, name_span
 from masklint.analysis.index.outline import Class, Function
-from masklint.errors import SourceError
 from masklint.finding import Edit, Fix
-from masklint.sources.syntax import check_limits
-
-if TYPE_CHECKING:
-    import libcst as cst
-
-    Body = list[cst.BaseStatement]
 
 
-def _rewritten(scope: Class | Function, title: str, change: Callable[[Body], Body]) -> Fix | None:
-    """Has `change` rewrite the statements of a definition, and gives the lines that differ."""
-    import libcst as cst
-
-    source, old = scope.module.source, scope.text.split("\n")
-    whole = source.span(scope.line, 0, scope.end_line, len(old[-1]))
-    if source.document.excerpt(whole) != scope.text:  # As in a cell with IPython's own syntax.
-        return None
-    header = "if 1:\n" * bool(scope.node.col_offset)
-    try:
-        check_limits([scope.node])
-        module = cst.parse_module(f"{header}{scope.text}\n")
-    except SourceError, cst.ParserSyntaxError, cst.CSTValidationError:
-        return None
-    node = module.body[0]
-    block = (node.body.body[0] if isinstance(node, cst.If) else node).body  # type: ignore[union-attr]
-    if not isinstance(block, cst.IndentedBlock) or len(block.body) != len(scope.body):
-        return None
-    changed = module.deep_replace(block, block.with_changes(body=change(list(block.body))))
-    new = cst.ensure_type(changed, cst.Module).code.removeprefix(header)[:-1].split("\n")
-    start = next(
-        n
-        for n, pair in enumerate(zip([*old, None], [*new, ""], strict=False))
-        if pair[0] != pair[1]
-    )
-    while len(old) > start < len(new) and old[-1] == new[-1]:
-        old, new = old[:-1], new[:-1]
-    # The edit begins at the end of the last line that stays, which a file's last line also has.
-    span = source.span(
-        scope.line + start - 1, len(old[start - 1]), scope.line + len(old) - 1, len(old[-1])
-    )
-    return Fix(title, (Edit(span, "".join(f"\n{line}" for line in new[start:])),))
+def _is_plain(scope: Class | Function) -> bool:
+    """Whether each statement starts a line, and the text is as saved: no IPython syntax."""
+    source = scope.module.source
+    whole = source.span(scope.line, 0, scope.end_line, len(source.lines[scope.end_line - 1]))
+    starts = (source.lines[node.lineno - 1][: node.col_offset] for node in scope.body)
+    return all(map(str.isspace, starts)) and source.document.excerpt(whole) == scope.text
 
 
-def _method(like: cst.BaseStatement, signature: str, *lines: str) -> cst.FunctionDef:
-    """A new method, indented as an old one is."""
-    import libcst as cst
-
-    text = f"def {signature}:\n" + "".join(f"    {line}\n" for line in lines)
-    method = cst.ensure_type(cst.parse_statement(text), cst.FunctionDef)
-    indent = getattr(getattr(like, "body", None), "indent", None)
-    return method.with_changes(
-        body=method.body.with_changes(indent=indent), leading_lines=[cst.EmptyLine(False)]
-    )
+def _indent(scope: Class | Function) -> str:
+    first = scope.body[0]
+    return scope.module.source.lines[first.lineno - 1][: first.col_offset]
 
 
-def _base_init_place(init: Function) -> int | None:
-    places = [
-        n for n, node in enumerate(init.body) if is_base_init(node) and isinstance(node, ast.Expr)
-    ]
-    return places[-1] if places else None
+def _lines_of(scope: Class | Function, statement: ast.stmt) -> tuple[int, int]:
+    """Its first and last line, with the comments just above it and those indented below it."""
+    lines, place = scope.module.source.lines, scope.body.index(statement)
+    above = scope.body[place - 1].end_lineno or 0 if place else scope.line
+    first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
+    while first - 1 > above and lines[first - 2].startswith((f"{_indent(scope)}#", "#")):
+        first -= 1
+    last = statement.end_lineno or first
+    deeper = (f"{_indent(scope)} ", f"{_indent(scope)}\t")
+    for number in range(last + 1, len(lines) + 1):
+        line = lines[number - 1]
+        if line.startswith(deeper) and line.lstrip().startswith("#"):
+            last = number
+        elif line.strip():
+            break
+    return first, last
+
+
+def _with_lines(
+    scope: Class | Function, title: str, after: int, new: Sequence[str], replaced: int = 0
+) -> Fix | None:
+    """The edit begins at the end of the last line that stays, which a file's last line also has."""
+    source, last = scope.module.source, after + replaced
+    span = source.span(after, len(source.lines[after - 1]), last, len(source.lines[last - 1]))
+    edit = Edit(span, "".join(f"\n{line}" for line in new))
+    return Fix(title, (edit,)) if _is_plain(scope) else None
+
+
+def _method(outline: Class, like: Function, signature: str, *body: str) -> list[str]:
+    """The lines of a new method, indented as an old one is."""
+    outer = _indent(outline)
+    inner = _indent(like) if _indent(like).isspace() else outer * 2
+    return [f"{outer}def {signature}:", *(inner + line for line in body)]
+
+
+def _base_init(init: Function) -> ast.stmt | None:
+    calls = [node for node in init.body if is_base_init(node) and isinstance(node, ast.Expr)]
+    return calls[-1] if calls else None
 
 
 def declare_flag(layer: Lineage) -> Fix | None:
-    import libcst as cst
-
-    title, outline, init = f"Set `{FLAG}`", layer.outline, layer.outline.methods.get("__init__")
-    if init:
-        place, line = (
-            _base_init_place(init),
-            cst.parse_statement(f"{init.parameters[0]}.{FLAG} = True"),
-        )
-        if place is None:
-            return None
-        return _rewritten(init, title, lambda body: [*body[: place + 1], line, *body[place + 1 :]])
+    title, outline = f"Set `{FLAG}`", layer.outline
+    if init := outline.methods.get("__init__"):
+        call, line = _base_init(init), f"{_indent(init)}{init.parameters[0]}.{FLAG} = True"
+        return call and _with_lines(init, title, _lines_of(init, call)[1], [line])
     inherited = layer.method("__init__")
     passed_on = "*args, **kwargs" if inherited and len(inherited.parameters) > 1 else "**kwargs"
     # Keras can work out a config from keyword arguments, but not from `*args`.
     is_saveable = passed_on == "**kwargs" or layer.method("get_config")
-    places = [n for n, node in enumerate(outline.body) if isinstance(node, ast.FunctionDef)]
-    if "call" not in outline.methods or not (places and is_saveable) or layer.keras_base != "Layer":
+    first = next((one for one in outline.children if one.node in outline.body), None)
+    call_method = outline.methods.get("call")
+    if not (call_method and first and is_saveable) or layer.keras_base != "Layer":
         return None
-
-    def add(body: Body) -> Body:
-        first = cst.ensure_type(body[places[0]], cst.FunctionDef)
-        method = _method(
-            first,
-            f"__init__(self, {passed_on})",
-            f"super().__init__({passed_on})",
-            f"self.{FLAG} = True",
-        )
-        if not (first.leading_lines and first.leading_lines[0].comment is None):
-            first = first.with_changes(leading_lines=[*method.leading_lines, *first.leading_lines])
-            method = method.with_changes(leading_lines=[])
-        return [*body[: places[0]], method, first, *body[places[0] + 1 :]]
-
-    return _rewritten(outline, title, add)
+    body = f"super().__init__({passed_on})", f"self.{FLAG} = True"
+    method = _method(outline, call_method, f"__init__(self, {passed_on})", *body)
+    return _with_lines(outline, title, _lines_of(outline, first.node)[0] - 1, [*method, ""])
 
 
 def add_compute_mask(layer: Lineage, result: str) -> Fix | None:
     outline, call = layer.outline, layer.outline.methods.get("call")
     if call is None or layer.has_compute_mask or call.node not in outline.body:
         return None
-    place = outline.body.index(call.node)
-
-    def add(body: Body) -> Body:
-        method = _method(body[place], "compute_mask(self, inputs, mask=None)", f"return {result}")
-        return [*body[: place + 1], method, *body[place + 1 :]]
-
-    return _rewritten(outline, "Add `compute_mask`", add)
+    method = _method(outline, call, "compute_mask(self, inputs, mask=None)", f"return {result}")
+    last = _lines_of(outline, call.node)[1]
+    return _with_lines(outline, "Add `compute_mask`", last, ["", *method])
 
 
 def move_flag(flag: Flag) -> Fix | None:
@@ -123,27 +93,25 @@ def move_flag(flag: Flag) -> Fix | None:
     is_alone = isinstance(flag.statement, ast.Assign) and flag.statement.targets == [flag.target]
     if init is None or flag.statement not in init.body or not (is_alone and flag.value):
         return None
-    old, new = init.body.index(flag.statement), _base_init_place(init)
-    if new is None:
+    if (call := _base_init(init)) is None:
         return None
+    (first, last), end = _lines_of(init, flag.statement), _lines_of(init, call)[1]
+    lines = init.module.source.lines
+    moved = lines[last:end] + lines[first - 1 : last]
     title = "Set the flag after the base's `__init__`"
-    return _rewritten(
-        init, title, lambda b: [*b[:old], *b[old + 1 : new + 1], b[old], *b[new + 1 :]]
-    )
+    return _with_lines(init, title, first - 1, moved, replaced=len(moved))
 
 
 def respelt(scope: Class, flag_or_method: Flag | Function, name: str) -> Fix | None:
-    import libcst as cst
-
-    class Respell(cst.CSTTransformer):
-        def leave_Name(self, original_node: cst.Name, updated_node: cst.Name) -> cst.Name:
-            is_it = original_node.value == flag_or_method.name
-            return updated_node.with_changes(value=name) if is_it else updated_node
-
-    def change(body: Body) -> Body:
-        return [cast("cst.BaseStatement", node.visit(Respell())) for node in body]
-
-    is_parameter = any(
-        flag_or_method.name in method.parameters for method in scope.methods.values()
-    )
-    return None if is_parameter else _rewritten(scope, f"Respell as `{name}`", change)
+    source, wrong, spans = scope.module.source, flag_or_method.name, []
+    if any(wrong in method.parameters for method in scope.methods.values()) or not _is_plain(scope):
+        return None
+    for node in ast.walk(scope.node):
+        if isinstance(node, ast.FunctionDef) and node.name == wrong:
+            spans.append(name_span(source, node.lineno))
+        elif (isinstance(node, ast.Name) and node.id == wrong) or (
+            isinstance(node, ast.Attribute) and node.attr == wrong
+        ):
+            whole = source.span_of(node)
+            spans.append(whole._replace(line=whole.end_line, column=whole.end_column - len(wrong)))
+    return Fix(f"Respell as `{name}`", tuple(Edit(span, name) for span in sorted(spans)))
