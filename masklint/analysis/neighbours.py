@@ -254,5 +254,10 @@ def _is_test(path: str) -> bool:
     return re.fullmatch(r"test_\w+\.py|\w+_test\.py", os.path.basename(path)) is not None
 
 
+def is_unit_test(module: Module) -> bool:
+    """A file that is only named like a test may be the script that evaluates a model."""
+    return _is_test(module.path) and "TestCase" in module.source.code
+
+
 def _without_docstrings(code: str) -> str:
     return "".join(code.split('"""')[::2])

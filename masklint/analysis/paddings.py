@@ -2,7 +2,10 @@
 
 import ast
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from masklint.analysis import heuristics
@@ -14,11 +17,18 @@ from masklint.finding import Note
 
 PADDERS = [*(name for name, one in OPERATIONS.items() if one.traits & PADS), "TextVectorization"]
 # Every way of padding by hand has one of these on one of its lines.
+# Each begins with plain text, which `re` finds many times as fast as one of several alternatives.
 _BY_HAND = (
-    r"\] *\* *[(\w]|\* *\[|\b(?:pad|zeros|full|tile|fix_length)\(|while len\("
-    r"|\brange\(.*(?:-|pad|len\(.*,)|\brange\(\w+\)\]|(?:len\(|shape\[0).*\] *= *\w"
-    r"|fillvalue|, *: *\w+\] *= *\w"
-    r"|padding *= *(?:True|.max_len|.longest)|sequence_length *="
+    *(rf"{name}\((?<!\w{name}\()" for name in ("pad", "zeros", "full", "tile", "fix_length")),
+    *(rf"{length}.*\] *= *\w" for length in (r"len\(", r"shape\[0")),
+    r"\] *\* *[(\w]",
+    r"\* *\[",
+    r"while len\(",
+    r"range\((?<!\wrange\()(?:.*(?:-|pad|len\(.*,)|\w+\)\])",
+    "fillvalue",
+    r", *: *\w+\] *= *\w",
+    r"padding *= *(?:True|.max_len|.longest)",
+    "sequence_length *=",
 )
 _BLANKS = r"([\w.]*(zeros|full)\(|\[\w+\] *\*)"
 _NUMBERS = re.compile(r"\[-?[\d.]+\] \*")
@@ -42,19 +52,25 @@ class _Found(NamedTuple):
     is_default: bool = False
 
 
-def _pattern(code: str, by_hand_too: bool) -> str:
-    return "|".join([rf"{name}\(" for name in PADDERS if name in code] + [_BY_HAND] * by_hand_too)
+def _signs(code: str, by_hand_too: bool) -> Iterator[re.Match[str]]:
+    for pattern in (*(rf"{name}\(" for name in PADDERS), *_BY_HAND * by_hand_too):
+        yield from re.finditer(pattern, code)
 
 
 def may_pad(code: str, by_hand_too: bool) -> bool:
-    pattern = _pattern(code, by_hand_too)
-    return bool(pattern and re.search(pattern, code))
+    return any(_signs(code, by_hand_too))
 
 
-def paddings_in(module: Module, by_hand_too: bool) -> Iterator[NearbyPadding]:
+@lru_cache(maxsize=256)  # Many models share the file that prepares their data.
+def paddings_in(module: Module, by_hand_too: bool) -> tuple[NearbyPadding, ...]:
+    return tuple(_paddings_in(module, by_hand_too))
+
+
+def _paddings_in(module: Module, by_hand_too: bool) -> Iterator[NearbyPadding]:
     code = module.source.code
-    reader, matches = _Reader(code), re.finditer(_pattern(code, by_hand_too) or "$^", code)
-    lines = {code.count("\n", 0, found.start()) + 1 for found in matches}
+    ends = list(accumulate(len(line) + 1 for line in module.source.lines))
+    reader = _Reader(code)
+    lines = {bisect_right(ends, found.start()) + 1 for found in _signs(code, by_hand_too)}
     pending: list[ast.AST] = [module.source.tree]
     while pending:
         node = pending.pop()

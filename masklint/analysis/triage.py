@@ -6,7 +6,7 @@ In doubt the answer is to follow. A test checks that switching triage off change
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from masklint.analysis import heuristics
 from masklint.analysis.index.outline import (
@@ -155,15 +155,9 @@ class Triage(Reach):
     def _is_loss(self, scope: Scope) -> bool:
         if not isinstance(scope, Function):
             return False
-        names = (
-            [scope.qualified_name, *(one.name for one in scope.children)]
-            if "def " in scope.code
-            else [scope.qualified_name]
-        )
-        return (
-            any(heuristics.is_loss(name) or heuristics.is_metric(name) for name in names)
-            or "y_true" in scope.text
-        )
+        inner = (one.name for one in scope.children) if "def " in scope.code else ()
+        names = [*scope.qualified_name.split("."), *inner]
+        return any(map(_names_loss, names)) or "y_true" in scope.text
 
     def _may_misuse_mask(self, scope: Scope) -> bool:
         """Whether a mask may be applied to values or counted, and something be reduced."""
@@ -294,6 +288,11 @@ class Triage(Reach):
                 name = owner.name if owner else scope.name
                 wanted |= {name, f".{name}"} if name else set()
         return list(found)
+
+
+@lru_cache(maxsize=1 << 15)
+def _names_loss(name: str) -> bool:
+    return heuristics.is_loss(name) or heuristics.is_metric(name)
 
 
 def _holders(method: Scope, owner: Class) -> Iterator[Function]:

@@ -37,10 +37,11 @@ _MAY_FIND_PADDING = re.compile(
 _ASKS_FOR_MASK = re.compile(
     r"mask_zero(?:: *bool)?(?: *= *|[\"']: *)(?!False|None|(self\.)?mask_zero)\w"
 )
-_DECLARES = re.compile(rb"su\w+_*[mM]a\w* *=|def c\w+ma?sk|mask_zero")
-_PRODUCT = re.compile(r"[\w)\]](?:\s*[*&](?!\*)|\s*@ |@)")
-_REPEATED_LIST = re.compile(r"[ (]\[[\w.]+\] \*|\* \[")
-_DEFINES_LOSS = re.compile(rb"def \w*loss|class \w*Loss")
+# Kept apart, since `re` is many times as fast when a pattern begins with plain text.
+_DECLARES = (rb"su\w+[mM]a\w* *=", rb"def c\w+ma?sk", b"mask_zero")
+_DEFINES_LOSS = (rb"def \w*loss", rb"class \w*Loss")
+_OPERATOR = re.compile(r"[*&@](?<!\*\*)(?!\*)(?<!\*(?= \[))")
+_REPEATED_LIST = re.compile(r"[ (]\[[\w.]+\] $")
 _NAMES_COMPARISON = re.compile(rb"mask\w* *=.*!=")
 _FUNCTION = re.compile(rb"def (\w+)")
 
@@ -74,7 +75,7 @@ def only_embeds(words: set[str]) -> bool:
 
 
 def names_mask(words: Iterable[str]) -> bool:
-    likely = (word for word in words if "ask" in word or "pad" in word)
+    likely = [word for word in words if "ask" in word or "pad" in word]
     return any((heuristics.mask_evidence(word) or 0) > heuristics.Evidence.VAGUE for word in likely)
 
 
@@ -94,9 +95,16 @@ def compares(code: str) -> bool:
 
 def multiplies(code: str) -> bool:
     """Whether an operator may apply a mask. `[0] * length` does not."""
-    if "*" not in code and "&" not in code and "@" not in code:
-        return False
-    return _PRODUCT.search(_REPEATED_LIST.sub(",", code)) is not None
+    for found in _OPERATOR.finditer(code):
+        before = code[max(found.start() - 200, 0) : found.start()]
+        is_decorator = (
+            found[0] == "@" and before[-1:].isspace() and not code.startswith(" ", found.end())
+        )
+        last = before.rstrip()[-1:]
+        is_after_value = last.isalnum() or last in ("_", ")", "]")
+        if is_after_value and not (is_decorator or _REPEATED_LIST.search(before)):
+            return True
+    return False
 
 
 @lru_cache(maxsize=64)
@@ -123,14 +131,14 @@ def may_have_findings(raw: bytes) -> bool:
         return True  # Its base, in another file, may say that it supports masks.
     code = without_comments(code)
     has_mask = b"ask" in code or b"_pad" in code
-    if has_mask and _DECLARES.search(code):
+    if has_mask and any(re.search(pattern, code) for pattern in _DECLARES):
         return True
     words = words_in(code)
     traits = traits_of_words(words)
     has_layers = traits & LAYER and (b"keras" in code or b"import *" in code)
     if traits & KERAS_MASK or (has_layers and traits & (STARTS_MODEL | REDUCES | MODEL | PADS)):
         return True
-    if b"oss" in code and _DEFINES_LOSS.search(code):
+    if b"oss" in code and any(re.search(pattern, code) for pattern in _DEFINES_LOSS):
         return True
     # Keras may bring a mask from another file, and a loss may get one from a helper there.
     may_be_given = b"y_true" in code or (b"keras" in code and (traits & SCORES or b"loss" in code))

@@ -12,6 +12,7 @@ from masklint.analysis.index.classes import Classes, Lineage, has_odd_declaratio
 from masklint.analysis.index.outline import Class, Module, Scope
 from masklint.analysis.index.project import Modules, Project
 from masklint.analysis.keras.implied import implied_versions
+from masklint.analysis.neighbours import is_unit_test
 from masklint.analysis.triage import Triage
 from masklint.catalogue import rule_modules
 from masklint.errors import TOO_COMPLEX, SourceError
@@ -146,7 +147,9 @@ class _Checker:
                 wanted.setdefault(user, set()).add(name)
         if triage.follows_data:
             for user in triage.neighbours.importers:
-                wanted.setdefault(user, set()).update(triage.neighbours.names_leading_here(user))
+                if not is_unit_test(user):  # Its data is made up, and each test builds the model.
+                    names = triage.neighbours.names_leading_here(user)
+                    wanted.setdefault(user, set()).update(names)
         for user, names in wanted.items():
             for scope in triage.users_of(names, user):
                 if scope not in self._followed:

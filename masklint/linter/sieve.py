@@ -8,7 +8,7 @@ from masklint.errors import SourceError
 from masklint.finding import Finding
 from masklint.linter.job import Job, Outcome
 from masklint.sources.files import digest
-from masklint.sources.store import Store, code_of
+from masklint.sources.store import Store
 
 if TYPE_CHECKING:
     from masklint.analysis.index.project import Modules
@@ -39,7 +39,7 @@ class Sieve:
             raw = self._store.read(job.path)
         except SourceError:
             return self._analysed(job)  # Nothing is known of the file, so the cause is reported.
-        code = _searchable(job.path, raw)
+        code = _searchable(self._store, job.path, raw)
         if not may_have_findings(code) and not any(map(code.__contains__, _SUPPRESSION_WORDS)):
             return Outcome([], {job.path: digest(raw)})
         findings, files = self._analysed(job)
@@ -55,9 +55,9 @@ class Sieve:
         return check_file(job, self._modules)
 
 
-def _searchable(path: str, raw: bytes) -> bytes:
+def _searchable(store: Store, path: str, raw: bytes) -> bytes:
     try:
-        code = code_of(path, raw)
+        code = store.code_bytes(path)
     except SourceError:
         code = raw
     return code.replace(b"\0", b"")  # Python refuses UTF-16, whose words would otherwise not show.

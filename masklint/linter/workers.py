@@ -66,6 +66,8 @@ def _failed(job: Job, cause: str) -> Outcome:
 
 
 def check_all(jobs: Sequence[Job], store: Store) -> Generator[tuple[Job, Outcome]]:
+    # Once glibc has freed a block this large, it keeps the parser's memory for the next file.
+    bytes(30_000_000)
     batches: list[list[Job]] = [[]]
     total = 0
     for job in jobs:

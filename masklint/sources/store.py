@@ -36,6 +36,7 @@ class Store:
         self._current_roots: set[str] = set()
         self._unsaved: dict[str, bytes] = {}
         self._saved: dict[str, bytes] = {}
+        self._cells: dict[str, bytes] = {}
         self._sources: dict[str, list[str]] = {}
         self._digests: Digests = {}
         self._code: dict[str, str] = {}
@@ -90,7 +91,8 @@ class Store:
 
     def changed(self, path: str, unsaved: bytes | None = None) -> None:
         """`unsaved` stands in for the file until the next call."""
-        for known in (self._unsaved, self._saved, self._digests, self._code, self._searched):
+        texts = self._unsaved, self._saved, self._cells, self._code, self._searched
+        for known in (*texts, self._digests):
             known.pop(path, None)
         if self._missing.get(os.path.dirname(path), "unknown"):
             self._missing.clear()
@@ -164,9 +166,20 @@ class Store:
 
     def _read_code(self, path: str) -> bytes:
         try:
-            return code_of(path, self.read(path))
+            return self.code_bytes(path)
         except SourceError:
             return b""
+
+    def code_bytes(self, path: str) -> bytes:
+        """A file's code, to look for words in. Raises SourceError."""
+        if not is_notebook(path):
+            return self.read(path)
+        if path not in self._cells:
+            from masklint.sources.document import Document
+
+            cells = Document(path, self.read(path)).parts.values()
+            self._cells[path] = "\n".join(cells).encode(errors="replace")
+        return self._cells[path]
 
     def _searched_text(self, path: str) -> bytes:
         if path not in self._searched:
@@ -183,12 +196,3 @@ class Store:
                 return True
             start = code.find(wanted, end)
         return False
-
-
-def code_of(path: str, raw: bytes) -> bytes:
-    """A file's code, to look for words in. Raises SourceError for a damaged notebook."""
-    if not is_notebook(path):
-        return raw
-    from masklint.sources.document import Document
-
-    return "\n".join(Document(path, raw).parts.values()).encode(errors="replace")

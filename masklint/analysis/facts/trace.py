@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from masklint.analysis import heuristics
 from masklint.analysis.facts.events import Arithmetic, LayerCall, Unpacking, Wiring
@@ -61,8 +61,15 @@ class Trace:
         self.given_mask: Tensor | None = None  # The mask that `compute_mask` was given.
 
     def all[Kind](self, kind: type[Kind]) -> list[Kind]:
-        """The events of one kind, in the order in which they happened."""
-        return [event for event in self.events if type(event) is kind]
+        """The events of one kind, in the order in which they happened. For a finished trace."""
+        return self._by_kind.get(kind, [])
+
+    @cached_property
+    def _by_kind(self) -> dict[type, list[Any]]:
+        found: dict[type, list[Any]] = {}
+        for event in self.events:
+            found.setdefault(type(event), []).append(event)
+        return found
 
     @cached_property
     def mixings(self) -> list[Mixing]:
