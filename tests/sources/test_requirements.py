@@ -2,6 +2,7 @@
 
 import pytest
 
+from masklint.errors import UsageError
 from masklint.sources.dependencies.requirements import declared_releases
 
 ANY = None
@@ -71,7 +72,14 @@ CASES = [
         {"pyproject.toml": '[tool.poetry.group.a.dependencies]\nkeras = "2.12 || 3.16"'},
         ((2, 12), (3, 16)),
     ),
-    ({"pyproject.toml": "keras = = 3"}, ANY),
+    ({"pyproject.toml": "dynamic = = 3"}, ANY),
+    ({"pyproject.toml": '[tool.pixi.pypi-dependencies]\nkeras = "==2.12"'}, OLD),
+    ({"pixi.toml": '[dependencies]\nkeras = "3.16.*"'}, NEW),
+    ({"pixi.toml": '[dependencies]\nkeras = {version = ">=3.16,<4", build = "py*"}'}, FROM_NEW),
+    ({"pixi.toml": '[target.linux-64.dependencies]\ntensorflow = "2.15.*"'}, TWO),
+    ({"pixi.toml": '[feature.gpu.pypi-dependencies]\nkeras = "==3.16"'}, NEW),
+    ({"Pipfile": '[packages]\rkeras = "==2.12"\r'}, OLD),
+    ({"setup.cfg": "[options]\rinstall_requires =\r  keras==2.12"}, OLD),
     ({"poetry.lock": LOCK.replace("\n", "\r\n")}, NEW),
     ({"pylock.toml": LOCK}, NEW),
     ({"conda-lock.yml": "package:\n- name: keras\n  version: 3.16.0\n"}, NEW),
@@ -86,7 +94,7 @@ CASES = [
     ({"environment.yml": "dependencies:\n  - keras >=3.16,<4"}, FROM_NEW),
     ({"environment.yml": "dependencies:\n  - pip:\n    - keras==2.12"}, OLD),
     ({"environment.yml": "name: keras 2\ndependencies: [keras]"}, ANY),
-    ({"environment.yml": "dependencies: [keras=3"}, ANY),
+    ({"env.yml": "dependencies: {{ keras }}=3"}, ANY),
 ]
 
 
@@ -99,3 +107,12 @@ def test_the_oldest_and_the_newest_release_allowed(tmp_path, files, ends):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     releases = declared_releases(str(tmp_path / "app"))
     assert ((releases[0], releases[-1]) if releases else ANY) == ends
+
+
+@pytest.mark.parametrize(
+    "name", ["pyproject.toml", "pixi.toml", "Pipfile.lock", "setup.cfg", "environment.yml"]
+)
+def test_a_malformed_file_that_may_pin_keras_is_an_error(tmp_path, name):
+    (tmp_path / name).write_text("dependencies: [keras=3")
+    with pytest.raises(UsageError, match=rf"{name}: [^\n]+--keras-version"):
+        declared_releases(str(tmp_path))

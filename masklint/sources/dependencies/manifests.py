@@ -1,5 +1,6 @@
-"""Reads what the files of pip, Poetry, uv, PDM, Pipenv and conda say of Keras and TensorFlow."""
+"""Reads what the files of pip, Poetry, uv, PDM, Pipenv, conda and Pixi say of Keras."""
 
+import io
 import json
 import os
 import re
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from masklint.errors import SourceError
+from masklint.errors import SourceError, UsageError
 from masklint.sources.files import load_toml, read_bytes
 
 _OF_INTEREST = re.compile(r"(?i)keras|tensorflow|tf[-_.]nightly")
@@ -33,18 +34,28 @@ Requirements = Iterator[Requirement]
 
 
 def requirements_in(folder: str, names: Sequence[str]) -> list[Requirement]:
-    """A file that is malformed says nothing: its own tool will complain of it."""
+    """Raises UsageError for a malformed file, since a lost pin can turn an error into a warning."""
     found: list[Requirement] = []
     for name in filter(_MANIFEST.fullmatch, sorted(names)):
         read = next(read for pattern, read in _READERS.items() if re.fullmatch(pattern, name))
-        with suppress(SourceError, OSError, ValueError, RecursionError):
-            found += read(os.path.join(folder, name))
+        path = os.path.join(folder, name)
+        with suppress(SourceError, OSError):  # Such as a folder with the name of a file.
+            try:
+                found += read(path)
+            except (ValueError, RecursionError) as error:
+                if _relevant_text(path):
+                    cause = " ".join(str(error).split())
+                    raise UsageError(
+                        f"cannot read the Keras version from {path}: {cause}. "
+                        "Mend that file, or give --keras-version."
+                    ) from None
     return [one._replace(name=re.sub(r"[-_.]+", "-", one.name.lower())) for one in found]
 
 
 def _text(path: str) -> str:
     raw = read_bytes(path)
-    return raw.decode(json.detect_encoding(raw), "replace")  # PowerShell's `>` writes UTF-16.
+    encoding = json.detect_encoding(raw)  # PowerShell's `>` writes UTF-16.
+    return io.TextIOWrapper(io.BytesIO(raw), encoding, "replace").read()
 
 
 def _relevant_text(path: str) -> str:
@@ -73,7 +84,7 @@ def _conda(line: str, choice: str = "") -> Requirements:
 
 
 def _pip_lines(text: str, folder: str, choice: str, seen: set[str]) -> Requirements:
-    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
+    for line in re.sub(r"\\\n", " ", text).splitlines():
         line = re.sub(r"(^|\s)#.*|\s--hash.*", "", line).strip()
         if include := re.match(_INCLUDE, line):
             path = os.path.realpath(os.path.join(folder, include[1].strip("\"'")))
@@ -110,7 +121,7 @@ def _found(value: object, *keys: str) -> list[Any]:
 
 
 def _table(tables: list[Any], choice: str = "") -> Requirements:
-    """Poetry's and Pipenv's form: a version, a table with a version, or a list of such tables."""
+    """As Poetry, Pipenv and Pixi write it: a version, a table with one, or a list of tables."""
     for table in tables:
         for name, value in table.items() if isinstance(table, dict) else ():
             several = _found(value, "*", "version") if isinstance(value, list) else []
@@ -137,9 +148,27 @@ def _pyproject(path: str) -> Requirements:
     yield from _table(_found(content, "tool", "poetry", "dependencies"))
     for keys in ("tool poetry group * dependencies", "tool poetry dev-dependencies"):
         yield from _table(_found(content, *keys.split()), "optional")
+    for pixi in _found(content, "tool", "pixi"):
+        yield from _pixi_tables(pixi)
     for files in _found(content, "tool", "setuptools", "dynamic", "dependencies", "file"):
         lines = "\n".join(f"-r {file}" for file in _found(files, "*") or [files])
         yield from _pip_lines(lines, os.path.dirname(path), "", set())
+
+
+def _pixi_tables(content: object) -> Requirements:
+    places = {
+        "": "",
+        "target *": "platform",
+        "feature *": "optional",
+        "feature * target *": "optional",
+    }
+    for keys, choice in places.items():
+        for kind in ("dependencies", "pypi-dependencies"):
+            yield from _table(_found(content, *keys.split(), kind), choice)
+
+
+def _pixi(path: str) -> Requirements:
+    return _pixi_tables(load_toml(_relevant_text(path)))
 
 
 def _pipfile(path: str) -> Requirements:
@@ -176,11 +205,14 @@ def _setup_cfg(path: str) -> Requirements:
     if text := _relevant_text(path):
         import configparser
 
-        with suppress(configparser.Error):
-            config = configparser.ConfigParser(interpolation=None, strict=False)
-            config.read_string(text)
-            lines = config.get("options", "install_requires", fallback="")
-            yield from _pip_lines(lines, os.path.dirname(path), "", set())
+        config = configparser.ConfigParser(interpolation=None, strict=False)
+        try:
+            config.read_string(text, "setup.cfg")
+        except configparser.Error as error:
+            raise ValueError(error) from None
+        lines = config.get("options", "install_requires", fallback="")
+        yield from _pip_lines(lines, os.path.dirname(path), "", set())
+        with suppress(configparser.NoSectionError):
             for _, lines in config.items("options.extras_require"):
                 yield from _pip_lines(lines, os.path.dirname(path), "optional", set())
 
@@ -190,15 +222,19 @@ def _environment(path: str) -> Requirements:
     if _OF_INTEREST.search(text) or "-r" in text:
         import yaml
 
-        with suppress(yaml.YAMLError):
+        is_main = re.fullmatch(r"environment\.ya?ml", os.path.basename(path))
+        try:
             content = yaml.safe_load(text)
-            is_main = re.fullmatch(r"environment\.ya?ml", os.path.basename(path))
-            choice = "" if is_main else "optional"
-            for line in _found(content, "dependencies", "*"):
-                yield from _conda(line, choice) if isinstance(line, str) else ()
-            lines = _found(content, "dependencies", "*", "pip", "*")
-            listed = "\n".join(line for line in lines if isinstance(line, str))
-            yield from _pip_lines(listed, os.path.dirname(path), choice, set())
+        except yaml.YAMLError as error:
+            if is_main:  # A file with a name that is merely alike may be a template.
+                raise ValueError(error) from None
+            return
+        choice = "" if is_main else "optional"
+        for line in _found(content, "dependencies", "*"):
+            yield from _conda(line, choice) if isinstance(line, str) else ()
+        lines = _found(content, "dependencies", "*", "pip", "*")
+        listed = "\n".join(line for line in lines if isinstance(line, str))
+        yield from _pip_lines(listed, os.path.dirname(path), choice, set())
 
 
 _READERS: dict[str, Callable[[str], Requirements]] = {
@@ -208,6 +244,7 @@ _READERS: dict[str, Callable[[str], Requirements]] = {
     r"setup\.py": _setup_py,
     r"setup\.cfg": _setup_cfg,
     r"(environment.*|env|conda)\.ya?ml": _environment,
+    r"pixi\.toml": _pixi,
     r"Pipfile": _pipfile,
     r"Pipfile\.lock": _pipfile_lock,
     r"(uv|poetry|pdm)\.lock|pylock(\..+)?\.toml|conda-lock\.yml": _lock,
