@@ -33,8 +33,8 @@ it does not follow that data.
 | Cannot be followed, but the program, or a script that saves its data, pads something | Warning |
 
 The message says "probably reaches" when masklint could not follow the data all the way. Nothing is
-reported when the model uses lengths or a mask of its own, or when no layer mixes steps and no loss
-scores them.
+reported when the model uses lengths or a mask of its own, when no layer mixes steps and no loss
+scores them, or when the program never calls the function that builds the model.
 
 ## Fix
 

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from masklint.analysis.index.outline import Import, Module
+from masklint.analysis.index.outline import Function, Import, Module, Scope
 from masklint.analysis.index.project import Project
 from masklint.analysis.keras.implied import implied_versions
 from masklint.analysis.keras.table import LAYERS, Job
@@ -34,6 +34,7 @@ _WRITES = r"\b(dump|save(z|z_compressed|txt)?|to_pickle|to_csv|write|create_data
 _WRITING_WORDS = ("pad_sequences", "save", "savez", "savez_compressed", "dump", "create_dataset")
 _DATA_FILE = r"""[/"']([\w-]+)[\w.-]*\.(?:np[yz]|pkl|pickle|h5|hdf5|data)["']"""
 _IMPORTS_BY_NAME = r"\b(import_module|__import__)\("
+_CALLS_BY_NAME = r"\b(getattr|getmembers|eval|globals|locals|vars)\(|__dict__"
 _SAVED = r"""[/"']([\w.-]+\.(?:keras|h5|hdf5))["']"""
 
 
@@ -183,6 +184,18 @@ class Neighbours:
         return names | {
             name for name, one in aliases if isinstance(one, Import) and names & set(one.parts[-1:])
         }
+
+    def leave_unused(self, scope: Scope) -> bool:
+        """Whether other files use this module, and nothing can call this function of it."""
+        if not isinstance(scope, Function) or scope.decorators:
+            return False
+        if scope.parent is not self._module or not self.importers:
+            return False
+        codes = [self._project.code_at(path) for path in self._program]
+        if any(re.search(_CALLS_BY_NAME, code) for code in codes):
+            return False
+        uses = re.findall(rf"(?<![\w.]){scope.name}\b", self._module.source.code)
+        return len(uses) == 1 and not self._mentioning(scope.name)
 
     def paddings(self) -> list[NearbyPadding]:
         code = _without_docstrings(self._module.source.code)

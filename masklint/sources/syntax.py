@@ -3,12 +3,14 @@
 import ast
 import re
 import warnings
+from contextlib import suppress
 
 from masklint.errors import TOO_COMPLEX, SourceError
 
 # Without one of these near the error, a newer Python would refuse the text too.
 _MAY_BE_NEWER = r"(?m)\blazy\s+(import|from)|^\s*\*|[\[({]\s*\*"
 _LINES_AROUND_ERROR = 3
+_COMMAND = r"(?m)^([ \t]*)[!%][a-z./].*"
 
 
 def parse_as_is(code: str) -> ast.Module:
@@ -32,6 +34,10 @@ def parse(text: str) -> tuple[str, ast.Module]:
         return text, parse_as_is(text)
     except SyntaxError as error:
         failure = error
+    if re.match(_COMMAND, failure.text or ""):  # Colab leaves these in a script that it exports.
+        with suppress(SyntaxError):
+            without_commands = re.sub(_COMMAND, r"\1pass", text)
+            return without_commands, parse_as_is(without_commands)
     if _may_be_newer(text, failure):
         from masklint.sources.newer_syntax import without_newer_syntax
 

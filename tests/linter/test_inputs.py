@@ -231,3 +231,16 @@ def test_a_broken_cell_of_imports_does_not_hide_the_findings_below_it(project, f
     stack = "layers.Masking(), layers.Lambda(lambda x: x * 2), layers.GlobalAveragePooling1D()"
     project.notebook("a.ipynb", first, f"Sequential([{stack}])")
     assert project.codes() == [code]
+
+
+@pytest.mark.parametrize(
+    ("lines", "codes"),
+    [
+        ("!pip install keras\n%matplotlib inline\n", ["MSK201"]),
+        ("if in_colab:\n    !zip a.zip b\n", ["MSK201"]),
+        ("!pip install keras\nprint 'done'\n", ["MSK001"]),
+    ],
+)
+def test_a_script_that_was_exported_with_its_shell_commands(project, lines, codes):
+    project.write("train.py", lines + project.LOSS)
+    assert project.codes() == codes

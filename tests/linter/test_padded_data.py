@@ -374,6 +374,43 @@ def test_a_decoder_that_is_given_one_step_at_a_time_mixes_none(project, words, c
     assert len(found(project, {"train.py": DECODER.format(words)})) == count
 
 
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [("", 1), ("spare().fit(saved, y)", 2), ("getattr(net, chosen)().fit(saved, y)", 2)],
+)
+def test_a_model_that_the_program_never_builds_is_given_no_data(project, line, count):
+    files = {
+        "net.py": f"{NET}def spare():\n    return {MODEL}\n",
+        "train.py": f"{HEAD}import net\nfrom net import *\nbuild().fit({PADDED}, y)\n{line}\n",
+    }
+    assert len(found(project, files)) == count
+
+
+SCORED = f"""{HEAD}import tensorflow as tf
+class Scores(layers.Layer):
+    def build(self, shape):
+        self.kernel, self.last = self.add_weight(shape=(4, 3)), {{}}
+
+    def call(self, x):
+        return ops.softmax(ops.tensordot(ops.tensordot(x, self.kernel, 1), self.last, 1))
+
+keras.Sequential([layers.Embedding(9, 4, mask_zero=True), Scores()])
+"""
+
+
+@pytest.mark.parametrize(
+    ("weight", "codes"),
+    [
+        ("self.add_weight(shape=(3,))", ["MSK302"]),
+        ("tf.Variable(tf.random.normal([3]))", ["MSK302"]),
+        ("self.add_weight(shape=(3, 2))", []),
+        ("self.add_weight(shape=sizes)", []),
+    ],
+)
+def test_a_product_with_a_vector_leaves_the_steps_as_the_last_axis(project, weight, codes):
+    assert [code for _, code, _ in found(project, {"net.py": SCORED.format(weight)})] == codes
+
+
 def test_data_is_followed_through_lazy_imports(project):
     files = {
         "data.py": f"lazy import keras\ndef load(rows):\n    return {PADDED}\n",

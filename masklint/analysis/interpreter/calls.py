@@ -49,6 +49,7 @@ from masklint.analysis.operations import losses, masks
 from masklint.analysis.operations.data import element_of, tokenized
 from masklint.analysis.operations.elementwise import shape_of
 from masklint.analysis.operations.layout import lost
+from masklint.analysis.operations.products import learned
 from masklint.analysis.operations.registry import OPERATIONS, Call, opaque
 
 _WITH_OPERATIONS = frozenset(
@@ -265,8 +266,10 @@ class Interpreter(Functions):
         ):
             return self._operate(name, arguments, site, library, callee.name)
         result = opaque(arguments.all)
-        kind = Kind.SOFT if ".random." in callee.name else Kind.COMPUTED
-        return result._replace(content=result.content._replace(kind=kind, library=library))
+        if ".random." in callee.name:
+            is_drawn = name in ("normal", "uniform", "truncated_normal")
+            result = learned(result, arguments.get(0, "shape") if is_drawn else None)
+        return result._replace(content=result.content._replace(library=library))
 
     def _construct(self, callee: External, arguments: Arguments, site: Site) -> Builtin:
         facts = LAYERS.get(callee.last, LAYERS["Layer"])

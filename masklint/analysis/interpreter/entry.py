@@ -24,7 +24,8 @@ def trace_of(scope: Scope, triage: Triage, release: Release, versions: Versions)
     if versions[0] in KERAS_2 and triage.follows_data and triage.neighbours.is_on_keras_2:
         release = in_use(versions)[0]
     trace = Trace(scope, triage.module, triage.classes.project, Keras(release), versions)
-    trace.nearby_paddings = triage.nearby_paddings
+    if triage.follows_data and not triage.neighbours.leave_unused(scope):
+        trace.nearby_paddings = triage.nearby_paddings
     interpreter, frame = Interpreter(trace, triage), Frame(scope, None, trace.events)
     if isinstance(scope, Function):
         trace.lineage = triage.classes.of(scope.owner) if scope.owner and scope.takes_self else None

@@ -48,6 +48,7 @@ from masklint.analysis.keras.application import Runner
 from masklint.analysis.keras.custom import SOME_MASK, apply_custom
 from masklint.analysis.keras.table import FEEDING_METHODS
 from masklint.analysis.operations import losses, masks
+from masklint.analysis.operations.products import learned
 from masklint.analysis.operations.reductions import mix
 from masklint.analysis.operations.registry import opaque
 from masklint.sources.releases import Behaviour
@@ -197,7 +198,7 @@ def call_method(
     elif name in ("call", "__call__") and isinstance(owner, Builtin):
         return runner.call(owner, arguments, site)
     result = opaque(arguments.all)
-    return result.as_kind(Kind.SOFT) if name == "add_weight" else result
+    return learned(result, arguments.get(0, "shape")) if name == "add_weight" else result
 
 
 def _feed(

@@ -19,6 +19,7 @@ from masklint.analysis.operations.reductions import after, mix
 from masklint.analysis.operations.registry import APPLIES, Call, derived, operation
 
 _LETTERS = "ABCDEFGHIJKL"
+_VECTOR = Shape((Axis(Role.UNKNOWN),))
 
 
 def contract(terms: list[str], operands: list[Tensor], output: str, site: Site) -> Tensor:
@@ -71,15 +72,22 @@ def _untracked(operands: list[Tensor], site: Site) -> Tensor:
     return result._replace(shape=ANY_SHAPE, timeline=result.timeline.then(Fate.UNTRACKED, site))
 
 
+def learned(tensor: Tensor, sizes: Value | None) -> Tensor:
+    """A weight or a random tensor. A product needs to know if it is a vector or a matrix."""
+    if isinstance(sizes, Items) and len(sizes.values) in (1, 2) and not sizes.is_open:
+        tensor = tensor._replace(shape=Shape(_VECTOR.axes * len(sizes.values)))
+    return tensor.as_kind(Kind.SOFT)
+
+
 def project(x: Tensor, weights: Tensor, site: Site) -> Tensor:
-    """`x` times a matrix, which replaces its last axis."""
+    """`x` times a matrix, which replaces its last axis, or times a vector, which removes it."""
     x = as_weights(x, site)
     shape = x.shape.spelt_out(tail=1).keeping(Holds.ZERO, Holds.LAST)
     if not shape.axes or shape.axes[-1].role is Role.STEPS:
         return _untracked([x, weights], site)
-    result = derived(
-        [x, weights], site, shape.with_axes((*shape.axes[:-1], FEATURES)), Kind.COMPUTED
-    )
+    is_vector = weights.shape == _VECTOR
+    kept = shape.axes[:-1] if is_vector else (*shape.axes[:-1], FEATURES)
+    result = derived([x, weights], site, shape.with_axes(kept, -is_vector), Kind.COMPUTED)
     is_unclear = weights.is_masked or shape.axes[-1].fill or x.shape.fill(Holds.HUGE)
     return result.obscured() if is_unclear else result
 
@@ -134,10 +142,10 @@ def _tensordot(call: Call) -> Value:
     y = call.arguments.tensor("y")
     if call.arguments.literal("axis") != 1 or y.shape.steps is not None:
         return _untracked([call.x, y], call.site)
-    result = project(call.x, y, call.site)  # A vector would leave no last axis.
+    result = project(call.x, y, call.site)  # `y` may be a vector, which leaves no last axis.
     return (
         result._replace(shape=result.shape.with_axes((*result.shape.axes[:-1], Axis(Role.MANY))))
-        if result.shape.gap is None
+        if result.shape.gap is None and y.shape.gap is not None
         else result
     )
 
