@@ -25,6 +25,7 @@ from masklint.sources.source import Source
 
 MASKLINT = str(Path(sys.executable).with_name("masklint"))
 DEMO = Path(__file__).parents[1] / "fixtures" / "demo"
+ENOUGH_SECONDS = 100  # Of CPU time. A tool that has had this much is not called again.
 
 
 class Cost(NamedTuple):
@@ -53,7 +54,7 @@ def compare(title, folder, ours, peers, repeats, before_each=lambda: None):
     for _ in range(repeats):
         before_each()
         for name, command in {"masklint": [MASKLINT, "check", *ours], **peers}.items():
-            if sum(run.cpu_seconds for run in runs[name]) < 10:
+            if sum(run.cpu_seconds for run in runs[name]) < ENOUGH_SECONDS:
                 runs[name].append(measure(command, folder))
     costs = {name: Cost(*map(median, zip(*own, strict=True))) for name, own in runs.items()}
     base = costs["masklint"]

@@ -83,10 +83,13 @@ class Store:
             word, _, root = key[1:].partition(" ")
             return self.mentioning(root, word).digest
         if key not in self._digests:
+            is_kept = key in self._saved
             try:
                 self._digests[key] = digest(self.read(key))
             except SourceError:
                 self._digests[key] = ""
+            if not is_kept:  # A run from the cache needs nothing more of most files.
+                self._saved.pop(key, None)
         return self._digests[key]
 
     def changed(self, path: str, unsaved: bytes | None = None) -> None:
