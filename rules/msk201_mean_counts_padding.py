@@ -22,6 +22,7 @@ These make the same mistake, and are reported too:
 - a masked sum that is divided by the padded length or size;
 - a masked mean that is then divided by the number of real positions;
 - zeroed steps that go to `GlobalAveragePooling1D` or `BatchNormalization` with no mask;
+- a mean over the costs of a loss that has `ignore_class` and `reduction=None`;
 - a loss function that zeroes the padded costs, and leaves it to Keras to average them.
 
 It is an error in a loss or a metric whose mask is known to be one of padding, and otherwise a

@@ -39,6 +39,7 @@ from masklint.analysis.words import (
     NAMES_MASK,
     STARTS_MODEL,
     compares,
+    leaves_skipped_costs,
     makes_keras_mask,
     multiplies,
     names_mask,
@@ -81,10 +82,16 @@ class Triage(Reach):
         may_start = traits & (STARTS_MODEL | KERAS_MASK) or traits & (LAYER | PADS) == LAYER | PADS
         if not may_start or not (traits & PADS or any(map(self._may_lack_mask, self._functions))):
             return []
-        is_model = traits & (MODEL | PADS) or any(
-            "Model" in self.module.text_of(base) and "PreTrained" not in self.module.text_of(base)
-            for scope in self.module.children
-            for base in getattr(scope.node, "bases", ())
+        has_input = any(not {"Input", ".Input"}.isdisjoint(one.words) for one in self._functions)
+        is_model = (
+            has_input
+            or traits & (MODEL | PADS)
+            or any(
+                "Model" in self.module.text_of(base)
+                and "PreTrained" not in self.module.text_of(base)
+                for scope in self.module.children
+                for base in getattr(scope.node, "bases", ())
+            )
         )
         return self.neighbours.paddings() if is_model and traits & LAYER else []
 
@@ -120,6 +127,8 @@ class Triage(Reach):
             wanted = KERAS_MASK | (STARTS_MODEL | MODEL | PADS) * self.follows_data
             if self._reach(scope) & wanted:
                 return True
+        if leaves_skipped_costs(self.module.source.code) and self._reach(scope) & SCORES:
+            return True
         own = self._traits(scope)
         if self._is_loss(scope):
             traits = self._reach(scope)

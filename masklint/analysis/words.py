@@ -43,6 +43,7 @@ _DEFINES_LOSS = (rb"def \w*loss", rb"class \w*Loss")
 _OPERATOR = re.compile(r"[*&@](?<!\*\*)(?!\*)(?<!\*(?= \[))")
 _REPEATED_LIST = re.compile(r"[ (]\[[\w.]+\] $")
 _NAMES_COMPARISON = re.compile(rb"mask\w* *=.*!=")
+_REDUCES_NOTHING = re.compile(r"""reduction *= *(None|[\w.]*NONE|["']none)""")
 _FUNCTION = re.compile(rb"def (\w+)")
 
 
@@ -122,6 +123,13 @@ def makes_keras_mask(code: str) -> bool:
     )
 
 
+@lru_cache(maxsize=64)
+def leaves_skipped_costs(code: str) -> bool:
+    """Whether a loss may skip some labels itself, and give the cost of every step."""
+    skips = "ignore_class" in code or "ignore_index" in code
+    return skips and _REDUCES_NOTHING.search(code) is not None
+
+
 def may_have_findings(raw: bytes) -> bool:
     """Whether a file is worth parsing."""
     code = b"".join(raw.split(b'"""')[::2])  # Docstrings speak of much that the code does not do.
@@ -153,4 +161,5 @@ def may_have_findings(raw: bytes) -> bool:
         bool(may_be_given or traits & MAKES_MASK)
         or any(heuristics.is_loss(name.decode()) for name in _FUNCTION.findall(code))
         or compares(text)
+        or leaves_skipped_costs(text)
     )

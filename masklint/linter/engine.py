@@ -16,7 +16,7 @@ from masklint.analysis.neighbours import is_unit_test
 from masklint.analysis.triage import Triage
 from masklint.catalogue import rule_modules
 from masklint.errors import TOO_COMPLEX, SourceError
-from masklint.finding import Finding, Span
+from masklint.finding import Finding, Note, Span
 from masklint.linter.job import Job, Outcome, internal_error
 from masklint.linter.suppressing import without_suppressed
 from masklint.sources.releases import Release, Versions, describe, in_use
@@ -40,6 +40,8 @@ def check_file(job: Job, modules: Modules, triage: bool = True) -> Outcome:
         findings = [_unreadable(module, None)]
     else:
         findings = _Checker(job, module, project, triage).findings()
+        if error := module.source.python_3_error:
+            findings = _behind(_unreadable(error, None), findings, job)
     if not is_shared:  # Most files are imported by none, and memory that is reused is faster.
         modules.forget(job.path)
     own = (finding._replace(path=job.path) for finding in findings if finding.code in job.codes)
@@ -54,6 +56,17 @@ def _unreadable(error: SourceError, module: Module | None) -> Finding:
     line, column = error.line, error.column
     span = module.source.span(line, 0, line, 0) if module else Span(line, column, line, column)
     return Finding("MSK001", "error", str(error), span=span)
+
+
+def _behind(unreadable: Finding, findings: list[Finding], job: Job) -> list[Finding]:
+    """Python 2 is read only roughly, so what it seems to hold is listed and not reported."""
+    hidden = sorted((f for f in findings if f.code in job.codes and not f.harmless), key=_order)
+    if not hidden:
+        return []
+    notes = tuple(Note(job.path, one.span, f"{one.code}: {one.message}") for one in hidden)
+    advice = "Port the file to Python 3, and lint it again. Or list it under `exclude`."
+    severity = min(one.severity for one in hidden)
+    return [unreadable._replace(severity=severity, notes=notes, advice=advice)]
 
 
 class _Checker:

@@ -64,7 +64,8 @@ def _searchable(store: Store, path: str, raw: bytes) -> bytes:
 
 
 def _could_hide_a_finding(unread: Finding, raw: bytes, code: bytes) -> bool:
-    if unread.message.startswith("not checked"):  # It parses, but is past a limit.
+    # It parses but is past a limit, or its notes list what it hides.
+    if unread.message.startswith("not checked") or unread.notes:
         return True
     if unread.span.cell:
         from masklint.sources.document import Document

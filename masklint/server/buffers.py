@@ -83,6 +83,7 @@ def document_of(text: str, cell: int | None) -> Document:
 
 def parses(text: str, cell: int | None) -> bool:
     try:
-        return not Source(document_of(text, cell)).bad_cells
+        source = Source(document_of(text, cell))
     except SourceError:
         return False
+    return not (source.bad_cells or source.python_3_error)

@@ -23,9 +23,8 @@ class Source:
         self._cell_numbers: list[int] = []
         self._header_lines: list[int] = []
         self._shifts: dict[int, int] = {}  # By line of `code`: the width of a prompt taken off it.
-        self.code, self.tree = (
-            self._parsed_cells() if document.is_notebook else syntax.parse(document.text(None))
-        )
+        self.python_3_error: SourceError | None = None  # Set if it was read as Python 2.
+        self.code, self.tree = self._parsed_cells() if document.is_notebook else self._parsed_file()
 
     @cached_property
     def lines(self) -> list[str]:
@@ -60,6 +59,17 @@ class Source:
             node.lineno, start, end_line, self.column(end_line, node.end_col_offset or 0)
         )
 
+    def _parsed_file(self) -> tuple[str, ast.Module]:
+        text = self.document.text(None)
+        try:
+            return syntax.parse(text)
+        except SourceError as error:
+            self.python_3_error = error.with_traceback(None)
+            if str(error).startswith("syntax error"):
+                with suppress(SourceError):
+                    return syntax.parse_python_2(text)
+            raise
+
     def _parsed_cells(self) -> tuple[str, ast.Module]:
         """One parse of the whole will do, unless some cell cannot stand on its own."""
         if sum(map(len, self.document.parts.values())) > MAX_CODE_SIZE:
@@ -87,6 +97,8 @@ class Source:
             except SourceError as error:
                 line, column = max(error.line - 1, 1), error.column + shifts.get(error.line - 1, 0)
                 errors.append((str(error), Span(line, column, line, column, number)))
+        with suppress(SourceError):
+            return Cell(syntax.parse(syntax.without_print_statements(code))[0], shifts)
         self.bad_cells.append(max(errors, key=lambda error: error[1].line))
         return Cell("".join(f"\n{line * _is_import(line)}" for line in text.split("\n")), {})
 

@@ -56,6 +56,19 @@ def parse(text: str) -> tuple[str, ast.Module]:
     raise SourceError(f"syntax error: {failure.msg}{hint}", line, max(failure.offset or 1, 1))
 
 
+def without_print_statements(text: str) -> str:
+    """Python 2's `print x` becomes the tuple `prin, x`, which keeps every position."""
+    return re.sub(r"(?<![\w.])print\b(?! *[(=>.,)\]\n])", "prin,", text)
+
+
+def parse_python_2(text: str) -> tuple[str, ast.Module]:
+    """Reads `print` and mixed indents, which most old scripts fail on. Raises SourceError."""
+    code = without_print_statements(text)
+    with suppress(SourceError):
+        return parse(code)
+    return parse(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), code))
+
+
 def _may_be_newer(text: str, failure: SyntaxError) -> bool:
     """Asking LibCST takes long, and an editor sends text that does not parse at most keystrokes."""
     if "too many" in failure.msg:  # Nested brackets or indents, which no Python accepts.

@@ -90,7 +90,7 @@ def test_a_lazy_import_links_files_as_any_import_does(project, lazy):
 
 def test_a_lazy_import_outlives_the_broken_cell_that_holds_it(project):
     model = "layers.GlobalMaxPooling1D()(layers.Embedding(9, 4, mask_zero=True)(ids))"
-    project.notebook("a.ipynb", "lazy from keras import layers\nprint 'ready'", model)
+    project.notebook("a.ipynb", "lazy from keras import layers\nGo on", model)
     assert "MSK301" in project.codes()
 
 
@@ -110,7 +110,7 @@ def test_a_lazy_import_outlives_the_broken_cell_that_holds_it(project):
     ids=range(9),
 )
 def test_a_bad_file_is_a_finding_and_the_others_are_checked(project, content, line, cause):
-    project.write("bad.py", content + b"\nmask = ids != 0\n")
+    project.write("bad.py", content + b"\n" + project.LOSS.encode())
     project.write("loss.py", project.LOSS)
     bad, other = project.findings()
     assert (bad["code"], bad["severity"], bad["line"], other["code"]) == (
@@ -197,9 +197,10 @@ def test_a_damaged_notebook_is_a_finding_if_it_holds_masks(project, shape):
         ("print 'loss', sum(losses), max(losses)", False),
         ("Now train the LSTM with a mask and look at the loss", False),
         ("# mask = ids != 0\nprint 'hello'", False),
-        ("print 'go'\nmodel.add(LSTM(4))", True),
-        ("print 'go'\nreturn (costs * mask).mean()", True),
-        ("def loss(costs, weights):\n    print 'go'", True),
+        ("print 'go'\nmodel.add(LSTM(4))", False),
+        ("Go on\nmodel.add(LSTM(4))", True),
+        ("Go on\nreturn (costs * mask).mean()", True),
+        ("def loss(costs, weights):\n    Go on", True),
     ],
 )
 def test_code_that_does_not_parse_fails_the_run_only_if_it_could_hide_a_finding(
@@ -209,6 +210,30 @@ def test_code_that_does_not_parse_fails_the_run_only_if_it_could_hide_a_finding(
     project.notebook("train.ipynb", "import keras\nmask = keras.layers.Masking()", code)
     assert project.codes() == ["MSK001", "MSK001"] * could_hide
     assert project.run("check").status == could_hide
+
+
+@pytest.mark.parametrize(
+    "old", ["print 'go'", "print'a', 1,", "if x: print >>log, x", "if x:\n\ty = 1\n        z = 2"]
+)
+def test_python_2_is_reported_only_with_the_findings_that_it_hides(project, old):
+    project.write("old.py", f"{project.LOSS}{old}\nprint 'done'\n".encode())
+    (finding,) = project.findings()
+    (hidden,) = finding["related"]
+    assert (finding["code"], finding["severity"]) == ("MSK001", "error")
+    assert (hidden["line"], hidden["message"][:6]) == (5, "MSK201")
+    project.write("old.py", f"{project.LOSS.replace('mean', 'sum')}{old}\nprint 'done'\n".encode())
+    assert project.codes() == []
+
+
+def test_python_2_that_hides_only_a_warning_does_not_fail_the_run(project):
+    project.write("base.py", project.BASE)
+    project.write("old.py", project.LAYER.replace("mask=None", "mask") + "print 'done'\n")
+    assert (project.codes(), project.run("check").status) == (["MSK001"], 0)
+
+
+def test_a_cell_of_python_2_is_checked(project):
+    project.notebook("old.ipynb", f"{project.LOSS}print 'done'")
+    assert project.codes() == ["MSK201"]
 
 
 def test_a_file_in_utf_16_is_not_taken_for_clean(project):
@@ -225,7 +250,7 @@ def test_a_long_chain_of_branches_is_followed(project):
 
 @pytest.mark.parametrize(
     ("first", "code"),
-    [("from keras import *\nprint 'ready'", "MSK301"), ("from keras\u00a0import *", "MSK001")],
+    [("from keras import *\nGo on", "MSK301"), ("from keras\u00a0import *", "MSK001")],
 )
 def test_a_broken_cell_of_imports_does_not_hide_the_findings_below_it(project, first, code):
     stack = "layers.Masking(), layers.Lambda(lambda x: x * 2), layers.GlobalAveragePooling1D()"

@@ -386,6 +386,35 @@ def test_a_model_that_the_program_never_builds_is_given_no_data(project, line, c
     assert len(found(project, files)) == count
 
 
+def test_a_part_of_a_model_that_another_file_puts_together(project):
+    part = "self.ids = keras.Input((9,))\n        self.state = layers.LSTM(4)({}(self.ids))"
+    files = {
+        "encoder.py": f"{HEAD}class Encoder:\n    def __init__(self):\n        "
+        + part.format("layers.Embedding(9, 4)"),
+        "train.py": f"{HEAD}from encoder import Encoder\npart = Encoder()\n"
+        f"keras.Model(part.ids, part.state).fit({PADDED}, y)\n",
+    }
+    assert found(project, files) == [("encoder.py", "MSK303", "error")]
+
+
+POOLS_WITH_OR_WITHOUT = f"""{HEAD}
+class Pool(layers.Layer):
+    def call(self, inputs):
+        if len(inputs) == 2:
+            return by_lengths(*inputs)
+        return ops.max(inputs[0], axis=1)
+
+ids, lengths = keras.Input((9,)), keras.Input(())
+steps = layers.Embedding(9, 4)(ids)
+keras.Model(ids, Pool()({{}})).fit({PADDED}, y)
+"""
+
+
+@pytest.mark.parametrize(("inputs", "count"), [("[steps]", 1), ("[steps, lengths]", 0)])
+def test_the_number_of_a_layers_inputs_decides_a_branch(project, inputs, count):
+    assert len(found(project, {"net.py": POOLS_WITH_OR_WITHOUT.format(inputs)})) == count
+
+
 SCORED = f"""{HEAD}import tensorflow as tf
 class Scores(layers.Layer):
     def build(self, shape):

@@ -65,7 +65,7 @@ def declare_flag(layer: Lineage) -> Fix | None:
     title, outline = f"Set `{FLAG}`", layer.outline
     if init := outline.methods.get("__init__"):
         call, line = _base_init(init), f"{_indent(init)}{init.parameters[0]}.{FLAG} = True"
-        return call and _with_lines(init, title, _lines_of(init, call)[1], [line])
+        return _with_lines(init, title, _lines_of(init, call)[1], [line]) if call else None
     inherited = layer.method("__init__")
     passed_on = "*args, **kwargs" if inherited and len(inherited.parameters) > 1 else "**kwargs"
     # Keras can work out a config from keyword arguments, but not from `*args`.

@@ -26,6 +26,10 @@ class Constant(NamedTuple):
 NONE = Constant(None)
 
 
+class Count(Constant):
+    """The length of a list that is written out. Unlike a setting, it can decide a branch."""
+
+
 class Slice(NamedTuple):
     lower: Value
     upper: Value

@@ -16,6 +16,7 @@ from masklint.analysis.facts.values import (
     Builtin,
     Closure,
     Constant,
+    Count,
     Instance,
     Items,
     OneWide,
@@ -230,6 +231,8 @@ class Expressions:
         if isinstance(literal(right), str) and kind in (ast.Eq, ast.NotEq):
             is_equal = literal(left) == literal(right)
             return Constant(is_equal == (kind is ast.Eq)) if isinstance(left, Constant) else UNKNOWN
+        if isinstance(left, Count) and number(right) is not None and kind in (ast.Eq, ast.NotEq):
+            return Constant((left.value == number(right)) == (kind is ast.Eq))
         is_plain = isinstance(left, Constant) and isinstance(right, Constant)
         if others or kind not in _COMPARISONS or is_plain:
             return opaque([left, right])

@@ -8,6 +8,7 @@ from masklint.analysis.facts.tensors import UNMASKED, Carried, Content, Kind, Sc
 from masklint.analysis.facts.values import (
     UNCLEAR,
     Constant,
+    Count,
     Items,
     Value,
     as_tensor,
@@ -256,7 +257,8 @@ def elements_of(tensor: Tensor) -> Tensor:
 def _len(call: Call) -> Value:
     value = call.arguments.value("x")
     if isinstance(value, Items) and not value.is_open and value.values:
-        return Tensor(SCALAR, Content(Kind.SIZE))
+        is_of_tensors = all(as_tensor(item).inputs for item in value.values)
+        return Count(len(value.values)) if is_of_tensors else Tensor(SCALAR, Content(Kind.SIZE))
     return size_of(shape_of(call.x), 0)
 
 

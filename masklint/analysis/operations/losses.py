@@ -11,9 +11,11 @@ from masklint.analysis.facts.values import (
     Value,
     as_tensor,
     literal,
+    number,
     signature,
 )
 from masklint.analysis.index.project import External
+from masklint.analysis.operations import masks
 from masklint.analysis.operations.arithmetic import add, multiply
 from masklint.analysis.operations.reductions import reduce
 from masklint.analysis.operations.registry import (
@@ -90,10 +92,22 @@ def skips_labels(options: Bound) -> bool:
     return options.has("ignore_class") or options.has("ignore_index")
 
 
-def _reduced(costs: Tensor, options: Bound, site: Site, by: str) -> Tensor:
+def _without_skipped(costs: Tensor, labels: Tensor, options: Bound, site: Site) -> Tensor:
+    """A loss that reduces nothing gives zero for each label that it is told to skip."""
+    if reduction_of(options) is not None:
+        return costs.obscured()
+    if costs.zeroed:
+        return costs
+    skipped = options.value("ignore_class" if options.has("ignore_class") else "ignore_index")
+    kept = masks.compare("!=", labels, skipped, site)
+    is_padding = kept.mask and number(skipped) != 255  # That marks pixels with no class.
+    return multiply(costs, kept, site) if is_padding else costs.obscured()
+
+
+def _reduced(costs: Tensor, labels: Tensor, options: Bound, site: Site, by: str) -> Tensor:
     reduction = reduction_of(options)
     if skips_labels(options):
-        costs = costs.obscured()
+        costs = _without_skipped(costs, labels, options, site)
     if reduction is None:
         return costs
     if reduction not in (*AVERAGING, "sum"):
@@ -103,10 +117,10 @@ def _reduced(costs: Tensor, options: Bound, site: Site, by: str) -> Tensor:
 
 def call_object(loss: Builtin, arguments: Arguments, site: Site) -> Tensor:
     if loss.kind.library == "torch":
-        given = arguments.get(1, "target"), arguments.get(0, "input")
-        costs = costs_of(loss.name, as_tensor(given[0]), as_tensor(given[1]), site)
+        labels = as_tensor(arguments.get(1, "target"))
+        costs = costs_of(loss.name, labels, as_tensor(arguments.get(0, "input")), site)
         costs = costs._replace(content=costs.content._replace(library="torch"))
-        return _made_by(loss, _reduced(costs, loss.options, site, loss.name))
+        return _made_by(loss, _reduced(costs, labels, loss.options, site, loss.name))
     labels, predictions = (
         as_tensor(arguments.get(0, "y_true")),
         as_tensor(arguments.get(1, "y_pred")),
@@ -117,10 +131,10 @@ def call_object(loss: Builtin, arguments: Arguments, site: Site) -> Tensor:
         return opaque([costs, *arguments.all[2:]]).obscured().as_kind(Kind.COST)
     weights = arguments.get(2, "sample_weight")
     if weights is None or literal(weights) is None:
-        return _made_by(loss, _reduced(costs, loss.options, site, loss.name))
+        return _made_by(loss, _reduced(costs, labels, loss.options, site, loss.name))
     if reduction_of(loss.options) in AVERAGING and not skips_labels(loss.options):
         return weighted_mean(loss, costs, as_tensor(weights), site)
-    return _reduced(multiply(costs, weights, site), loss.options, site, loss.name)
+    return _reduced(multiply(costs, weights, site), labels, loss.options, site, loss.name)
 
 
 def _made_by(loss: Builtin, result: Tensor) -> Tensor:
@@ -169,7 +183,7 @@ def _functions(
             name = "sigmoid_cross_entropy_with_logits"  # The backend's, which does not average.
         costs = costs_of(name, labels, predictions, call.site)
         if call.library == "torch":
-            return _reduced(costs, call.arguments, call.site, call.name)
+            return _reduced(costs, labels, call.arguments, call.site, call.name)
         return (
             costs.obscured()
             if skips_labels(call.arguments) or call.arguments.has("where")
