@@ -35,3 +35,19 @@ def test_the_linter_agrees_with_running_the_code(tmp_path, draw, run, count):
         assert set(one.complaints) <= {"missed", "false warning"}, f"{one.code}\n{one.fixed}"
     missed = [one.code for one in bugs if "missed" in one.complaints]
     assert len(missed) <= 0.1 * len(bugs), "\n".join(missed)
+
+
+@pytest.mark.parametrize(
+    ("draw", "run", "seed"),
+    [
+        pytest.param(draw_loss, run_loss, 901297, id="no fix after a mean over the steps"),
+        pytest.param(draw_model, run_model, 900254, id="centring twice makes nothing good"),
+        pytest.param(draw_model, run_model, 900290, id="a mask of ones hides nothing"),
+        pytest.param(draw_model, run_model, 900540, id="a running sum repeats its last value"),
+        pytest.param(draw_model, run_model, 901041, id="our TimeDistributed leaves zeros"),
+    ],
+)
+def test_draws_that_are_easy_to_get_wrong(tmp_path, draw, run, seed):
+    program = draw(seed)
+    judged = judge(program, partial(results_of, program, run), tmp_path, version("keras"))
+    assert not judged.complaints, f"{judged.code}\n{judged.fixed}"

@@ -97,7 +97,7 @@ def test_a_lazy_import_outlives_the_broken_cell_that_holds_it(project):
 @pytest.mark.parametrize(
     ("content", "line", "cause"),
     [
-        (b"x = 1\nprint 'hello'\n", 2, "Python 2"),
+        (b"x = 1\nprint 'hello'\nexec 'x'\n", 2, "Python 2"),
         (b"x = 1\n<<<<<<< HEAD\nx = 2\n=======\nx = 3\n>>>>>>> other\n", 2, "merge conflict"),
         (b"\x7fELF\x00\x01", 1, "null bytes"),
         (b"x = 1\n\nname = '\xe9'\n", 3, "cannot decode"),
@@ -110,7 +110,7 @@ def test_a_lazy_import_outlives_the_broken_cell_that_holds_it(project):
     ids=range(9),
 )
 def test_a_bad_file_is_a_finding_and_the_others_are_checked(project, content, line, cause):
-    project.write("bad.py", content + b"\n" + project.LOSS.encode())
+    project.write("bad.py", content + b"\nmask = ids != 0\n")
     project.write("loss.py", project.LOSS)
     bad, other = project.findings()
     assert (bad["code"], bad["severity"], bad["line"], other["code"]) == (

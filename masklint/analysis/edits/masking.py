@@ -25,6 +25,7 @@ from masklint.sources.releases import Behaviour, can_rely_on
 if TYPE_CHECKING:
     import libcst as cst
 
+_FEATURES = (-1, 2)  # Of a value whose axes are not known, any other may be the steps.
 _WITH_WHERE = {"tensorflow": "tensorflow", "keras": "keras.ops", "torch": "torch"}
 
 
@@ -38,7 +39,8 @@ def masked_mean(
     values, project = mean.operand, trace.project
     call = None if mean.by else reduction_call(project, mean.site, not mean.library)
     is_otherwise_right = values.scale.power == 0 and not any(
-        one.lets_padding_in for one in values.dependence.mixings
+        one.lets_padding_in or (one.crosses_steps is None and one.axis not in _FEATURES)
+        for one in values.dependence.mixings
     )
     if call is None or mask is None or not is_otherwise_right or mean.is_divided:
         return None

@@ -52,7 +52,7 @@ def _restored(output: Value, site: Site) -> Value:
 
 def _with_mask(call: Application, state: Carried) -> Tensor:
     """Their padded outputs are zero, unless they are told to hold something else."""
-    is_zeroed = call.name in (*DROP_INS, "KeepMask") and call.name != "TimeDistributed"
+    is_zeroed = call.name in (*DROP_INS, "KeepMask")
     fill = Fill(Holds.ZERO, Mask(state.origin), state.origin.site)
     result = call.mapped(
         Shape((BATCH, Axis(Role.STEPS, fill), FEATURES)) if is_zeroed else SEQUENCE

@@ -319,4 +319,10 @@ def _cumsum(call: Call) -> Value:
         else "left"
     )
     mixing.side = side
-    return after(mixing, shape.keeping())
+    # Adding zeros repeats the last real sum.
+    repeats = mixing.crosses_steps and side == "left" and not call.arguments.has("exclusive")
+
+    def refill(fill: Fill) -> Fill | None:
+        return fill._replace(holds=Holds.LAST) if repeats and fill.holds is Holds.ZERO else None
+
+    return after(mixing, shape.refilled(refill))

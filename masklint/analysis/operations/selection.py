@@ -16,6 +16,8 @@ from masklint.analysis.operations.registry import (
 
 
 def where(condition: Value, chosen: Value, otherwise: Value, site: Site) -> Tensor:
+    if number(condition) == 1:  # As with a mask of ones that stands in for a missing one.
+        return as_tensor(chosen)
     selector = as_tensor(condition)
     if number(chosen) is not None and number(otherwise) != 0:
         selector, chosen, otherwise = masks.inverted(selector), otherwise, chosen
