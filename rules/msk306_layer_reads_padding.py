@@ -40,7 +40,7 @@ For the last step and for causal windows, when the data is padded on the other s
 from collections.abc import Iterator
 
 from masklint.analysis.edits.layers import has_twin, layer_called_at, swapped, twin_advice
-from masklint.analysis.facts.tensors import Way
+from masklint.analysis.facts.tensors import Mixing, Way
 from masklint.analysis.facts.trace import Trace
 from masklint.analysis.findings import Excuse, Report, Suspicion, Witness, finding, where_it_began
 
@@ -71,7 +71,7 @@ def check(trace: Trace) -> Iterator[Report]:
             f"the {mixing.way.value} is padding in any row that is padded on the {mixing.side}"
             if mixing.way in (Way.FIRST, Way.LAST)
             else f"this {mixing.by or 'window'} lets padding into the real steps",
-            is_error=carried.is_certain and is_side_known,
+            is_error=carried.is_certain and is_side_known and not _goes_to_first(mixing, trace),
             label="no mask keeps the padding out of this",
             effect="The result for a sequence changes with its padding.",
             advice=twin_advice(layer) if layer and has_twin(trace, layer) else mixing.way.cure,
@@ -80,3 +80,10 @@ def check(trace: Trace) -> Iterator[Report]:
         )
         yield found if is_side_known else Suspicion(found)
         causes.add(mixing.site)
+
+
+def _goes_to_first(window: Mixing, trace: Trace) -> bool:
+    """If only the first step is taken, padding reaches it in the very shortest rows alone."""
+    readers = [one for one in trace.mixings if window in one.operand.dependence.mixings]
+    ways = {one.way for one in readers if one.crosses_steps and not one.reads_edge_only}
+    return window.reads_edge_only and ways == {Way.FIRST}

@@ -415,6 +415,15 @@ def test_the_number_of_a_layers_inputs_decides_a_branch(project, inputs, count):
     assert len(found(project, {"net.py": POOLS_WITH_OR_WITHOUT.format(inputs)})) == count
 
 
+@pytest.mark.parametrize(("end", "severity"), [("x[:, 0]", "warning"), ("x", "error")])
+def test_a_window_before_the_first_step_meets_padding_in_short_rows_only(project, end, severity):
+    script = f"""{HEAD}ids = keras.Input((None,))
+x = layers.Conv1D(4, 3, padding="same")(layers.Embedding(9, 4, mask_zero=True)(ids))
+keras.Model(ids, {end})
+"""
+    assert found(project, {"net.py": script}) == [("net.py", "MSK306", severity)]
+
+
 SCORED = f"""{HEAD}import tensorflow as tf
 class Scores(layers.Layer):
     def build(self, shape):
