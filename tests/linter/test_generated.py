@@ -42,6 +42,8 @@ def test_the_linter_agrees_with_running_the_code(tmp_path, draw, run, count):
     [
         pytest.param(draw_loss, run_loss, 901297, id="no fix after a mean over the steps"),
         pytest.param(draw_model, run_model, 900254, id="centring twice makes nothing good"),
+        pytest.param(draw_model, run_model, 1501267, id="nor does a product after centring"),
+        pytest.param(draw_model, run_model, 1501139, id="a sum of ones is the padded length"),
         pytest.param(draw_model, run_model, 900290, id="a mask of ones hides nothing"),
         pytest.param(draw_model, run_model, 900540, id="a running sum repeats its last value"),
         pytest.param(draw_model, run_model, 901041, id="our TimeDistributed leaves zeros"),

@@ -9,6 +9,7 @@ from masklint.analysis.facts.tensors import (
     Carried,
     Dropped,
     Fate,
+    Mixing,
     Tensor,
     Timeline,
     Unmasked,
@@ -70,7 +71,10 @@ def apply_custom(runner: Runner, instance: Instance, arguments: Arguments, site:
             is_paired = name.endswith("_mask") and name.removesuffix("_mask") in call.parameters
             if is_paired and arguments.get(place, name) is None:
                 filled[name] = SOME_MASK
+        before = len(site.context.events)
         result = runner.invoke(call, instance, arguments._replace(keywords=filled), site)
+        if filled.get("mask") is NONE and isinstance(first.attached, Dropped):
+            _note_missing_mask(call, site.context.events[before:])
     output = result.values[0] if isinstance(result, Items) and result.values else result
     if not isinstance(output, Tensor) or isinstance(runner.as_it_stands(output).attached, Carried):
         return result
@@ -78,6 +82,13 @@ def apply_custom(runner: Runner, instance: Instance, arguments: Arguments, site:
     if isinstance(result, Items):
         return Items([output, *result.values[1:]], result.is_open, result.keys)
     return output
+
+
+def _note_missing_mask(call: Function, events: list[object]) -> None:
+    """Where a layer stands ones in for its mask, its means go wrong only for want of that mask."""
+    for mean in events if call.assigns_if_none("mask") else ():
+        if isinstance(mean, Mixing) and mean.counts_padding and mean.by == "/":
+            mean.takes_mask, mean.axis, mean.by = True, 1, call.qualified_name.partition(".")[0]
 
 
 def _handed(call: Function | None, arguments: Arguments) -> Tensor | None:

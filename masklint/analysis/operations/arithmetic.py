@@ -323,7 +323,7 @@ def add(left: Value, right: Value, site: Site, subtracts: bool = False) -> Tenso
         varying = a if a.inputs or a.dependence.masks else b  # The other is like a number.
         return result._replace(scale=varying.scale)
     powers = (a.scale.power, b.scale.power)
-    if subtracts and powers == (None, None) and not a.is_sequence:  # As between two logarithms.
+    if subtracts and powers == (None, None):  # As in a difference of logarithms.
         make_good(result)
     return result._replace(scale=Scale(powers[0] or powers[1] or (0 if 0 in powers else None)))
 

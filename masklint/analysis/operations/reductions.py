@@ -1,7 +1,17 @@
 """Sums, means, maxima and softmaxes: the operations that let padding into a result."""
 
 from masklint.analysis.facts.origins import Side
-from masklint.analysis.facts.shapes import ANY_SHAPE, ONE, SCALAR, Axis, Fill, Holds, Role, Shape
+from masklint.analysis.facts.shapes import (
+    ANY_SHAPE,
+    ONE,
+    SCALAR,
+    SEQUENCE,
+    Axis,
+    Fill,
+    Holds,
+    Role,
+    Shape,
+)
 from masklint.analysis.facts.sites import Site
 from masklint.analysis.facts.tensors import (
     UNMASKED,
@@ -16,7 +26,7 @@ from masklint.analysis.facts.tensors import (
 from masklint.analysis.facts.values import UNCLEAR, Constant, Items, Value, number, tensors_in
 from masklint.analysis.operations import masks
 from masklint.analysis.operations.arithmetic import divide, multiply, unclear
-from masklint.analysis.operations.elementwise import elements_of
+from masklint.analysis.operations.elementwise import elements_of, shape_of, size_of
 from masklint.analysis.operations.registry import (
     MAKES_MASK,
     REDUCES,
@@ -172,6 +182,8 @@ def _reducer(way: Way, names: str, arrays: str, traits: int = REDUCES, **others:
                 .obscured()
                 ._replace(shape=ANY_SHAPE, scale=Scale(None))
             )
+        if way is Way.SUM and number(call.arguments.value("x")) == 1 and axis_of(call) == 1:
+            return size_of(shape_of(call.x._replace(shape=SEQUENCE)), 1)  # Ones count every step.
         x, keepdims = call.x, call.arguments.literal("keepdims") not in (False, 0, None)
         if call.name.endswith("any") and x.kind is Kind.RAW and not x.mask and axis_of(call) == -1:
             x = masks.new_mask(call.site, x.shape, x)[0]

@@ -148,8 +148,13 @@ def derived(parts: list[Tensor], site: Site, shape: Shape, kind: Kind | None = N
 
 def make_good(tensor: Tensor) -> None:
     """Notes that whatever `tensor` took in of the padded length may be taken out again."""
-    for mixing in tensor.dependence.mixings:
-        mixing.is_made_good |= mixing.counts_padding
+    means = [one for one in tensor.dependence.mixings if one.counts_padding]
+    # No factor mends a mean that has gone back among the steps, as in `x - mean(x)`.
+    holders = [tensor, *(one.operand for one in tensor.dependence.mixings)] if means else []
+    for mean in means:
+        mean.is_made_good |= not any(
+            one.is_sequence and mean in one.dependence.mixings for one in holders
+        )
 
 
 _COMPUTED = Tensor(content=Content(Kind.COMPUTED))
