@@ -18,6 +18,7 @@ print(steps[:, -1])  # 0.0
 The last step is an error when the data is seen to be padded on the right, and a warning when the
 side is not known. It is not reported after a masked forward RNN, because that repeats its last real
 output at the padded steps. `x[:, 0]` is reported when the data is seen to be padded on the left.
+A window is only a warning if nothing but its first step is used.
 
 ## Fix
 
