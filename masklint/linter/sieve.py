@@ -57,7 +57,7 @@ class Sieve:
 
 def _searchable(store: Store, path: str, raw: bytes) -> bytes:
     try:
-        code = store.code_bytes(path)
+        code = store.code_bytes(path, raw)
     except SourceError:
         code = raw
     return code.replace(b"\0", b"")  # Python refuses UTF-16, whose words would otherwise not show.

@@ -65,9 +65,8 @@ class Source:
             return syntax.parse(text)
         except SourceError as error:
             self.python_3_error = error.with_traceback(None)
-            if str(error).startswith("syntax error"):
-                with suppress(SourceError):
-                    return syntax.parse_python_2(text)
+            if str(error).startswith("syntax error") and (old := syntax.parse_python_2(text)):
+                return old
             raise
 
     def _parsed_cells(self) -> tuple[str, ast.Module]:
@@ -83,7 +82,7 @@ class Source:
         return syntax.parse(self._joined_cells(self._checked_cell))
 
     def _is_in_one_cell(self, statement: ast.stmt) -> bool:
-        first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
+        first = syntax.first_line(statement)
         last = statement.end_lineno or first
         return bisect_right(self._header_lines, first) == bisect_right(self._header_lines, last)
 
@@ -97,8 +96,9 @@ class Source:
             except SourceError as error:
                 line, column = max(error.line - 1, 1), error.column + shifts.get(error.line - 1, 0)
                 errors.append((str(error), Span(line, column, line, column, number)))
-        with suppress(SourceError):
-            return Cell(syntax.parse(syntax.without_print_statements(code))[0], shifts)
+        if (rewritten := syntax.without_print_statements(code)) != code:
+            with suppress(SourceError):
+                return Cell(syntax.parse(rewritten)[0], shifts)
         self.bad_cells.append(max(errors, key=lambda error: error[1].line))
         return Cell("".join(f"\n{line * _is_import(line)}" for line in text.split("\n")), {})
 

@@ -173,14 +173,14 @@ class Store:
         except SourceError:
             return b""
 
-    def code_bytes(self, path: str) -> bytes:
-        """A file's code, to look for words in. Raises SourceError."""
+    def code_bytes(self, path: str, raw: bytes | None = None) -> bytes:
+        """A file's code, to look for words in. `raw` spares a second read. Raises SourceError."""
         if not is_notebook(path):
             return self.read(path)
         if path not in self._cells:
             from masklint.sources.document import Document
 
-            cells = Document(path, self.read(path)).parts.values()
+            cells = Document(path, raw or self.read(path)).parts.values()
             self._cells[path] = "\n".join(cells).encode(errors="replace")
         return self._cells[path]
 

@@ -61,12 +61,22 @@ def without_print_statements(text: str) -> str:
     return re.sub(r"(?<![\w.])print\b(?! *[(=>.,)\]\n])", "prin,", text)
 
 
-def parse_python_2(text: str) -> tuple[str, ast.Module]:
-    """Reads `print` and mixed indents, which most old scripts fail on. Raises SourceError."""
+def parse_python_2(text: str) -> tuple[str, ast.Module] | None:
+    """Reads `print` and mixed indents, which most old scripts fail on, in text that has failed."""
     code = without_print_statements(text)
-    with suppress(SourceError):
-        return parse(code)
-    return parse(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), code))
+    if code != text:
+        with suppress(SourceError):
+            return parse(code)
+    if "\t" in code:
+        with suppress(SourceError):
+            return parse(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), code))
+    return None
+
+
+def first_line(statement: ast.stmt) -> int:
+    """A definition begins at its first decorator."""
+    first: ast.expr | ast.stmt = [*getattr(statement, "decorator_list", ()), statement][0]
+    return first.lineno
 
 
 def _may_be_newer(text: str, failure: SyntaxError) -> bool:

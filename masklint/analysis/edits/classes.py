@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from masklint.analysis.index.classes import FLAG, Flag, Lineage, is_base_init, name_span
 from masklint.analysis.index.outline import Class, Function
 from masklint.finding import Edit, Fix
+from masklint.sources.syntax import first_line
 
 
 def _is_plain(scope: Class | Function) -> bool:
@@ -25,7 +26,7 @@ def _lines_of(scope: Class | Function, statement: ast.stmt) -> tuple[int, int]:
     """Its first and last line, with the comments just above it and those indented below it."""
     lines, place = scope.module.source.lines, scope.body.index(statement)
     above = scope.body[place - 1].end_lineno or 0 if place else scope.line
-    first = [*getattr(statement, "decorator_list", ()), statement][0].lineno
+    first = first_line(statement)
     while first - 1 > above and lines[first - 2].startswith((f"{_indent(scope)}#", "#")):
         first -= 1
     last = statement.end_lineno or first

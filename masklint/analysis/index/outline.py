@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from masklint.sources.source import Source
+from masklint.sources.syntax import first_line
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
@@ -236,7 +237,7 @@ class Module(Scope):
         for node in statements_in(self.body):
             is_import = isinstance(node, ast.Import | ast.ImportFrom)
             if type(node) in _DEFINITIONS or (is_import and ";" not in self.text_of(node)):
-                first = [*getattr(node, "decorator_list", ()), node][0].lineno
+                first = first_line(node)
                 lines += self.source.lines[kept_from : first - 1]
                 kept_from = node.end_lineno or first
         return "\n".join(lines + self.source.lines[kept_from:])
